@@ -31,8 +31,8 @@ def _attend(qkv: Float[Array, "n t 3 heads d"], dtype: str) -> Float[Array, "n t
 
     n, tokens, _, count, _ = qkv.shape
     heads = qkv.transpose(0, 3, 2, 1, 4).reshape(n * count, 3, tokens, _HEAD)
-    # One head's weights fit a CPU's cache.
-    mixed = jax.lax.map(head, heads) if on_cpu else jax.vmap(head)(heads)
+    # One head's weights fit a CPU's cache; with few tokens, all the heads' do.
+    mixed = jax.lax.map(head, heads) if on_cpu and tokens > 128 else jax.vmap(head)(heads)
     return mixed.reshape(n, count, tokens, _HEAD).transpose(0, 2, 1, 3)
 
 
