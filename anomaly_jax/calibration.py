@@ -96,9 +96,9 @@ class Calibration:
         """The bound on the false-alarm rate that the good images give for this threshold."""
         return (1 + sum(score > self.threshold for score in self.scores)) / (1 + len(self.scores))
 
-    def describe(self) -> str:
+    def describe(self, unit: str = "images") -> str:
         text = (
-            f"threshold {self.threshold:.3f}; its {len(self.scores)} calibration images "
+            f"threshold {self.threshold:.3f}; its {len(self.scores)} calibration {unit} "
             f"support a false-alarm rate of {self.supported_rate:.1%}"
         )
         if self.rate and len(self.scores) < images_needed(self.rate):

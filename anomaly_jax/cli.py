@@ -5,15 +5,25 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from anomaly_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from anomaly_jax.run import Method
+    from anomaly_jax.verbs import Commands
 
 _CHANGE = "--config."
 _DATA = "a benchmark's own layout, DIR/*.png, DIR/<class>/*.png or DIR/[<class>/]train/good"
+
+
+class Program(NamedTuple):
+    """What differs between the methods' command lines."""
+
+    package: str
+    subject: str
+    default_config: str
+    by_patches: bool
+    """Whether a model is a bank of patches, which can be extended and whose regions can be filtered."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,18 +31,16 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message} (see --help)")
 
 
-def _parser(package: str, default_config: str, extends: bool) -> argparse.ArgumentParser:
+def _parser(program: Program) -> argparse.ArgumentParser:
     parser = _Parser(
-        prog=f"python -m {package}.main",
-        description="Learns from good images, and says what is wrong with others and where. With no verb it "
-        "trains, calibrates, evaluates if there are test images, and writes RUN/model, RUN/metrics.json and "
-        "RUN/report.html. Running it again resumes.",
+        prog=f"python -m {program.package}.main",
+        description=f"Learns from good {program.subject}, and says what is wrong with others and where. "
+        "With no verb it trains, calibrates, evaluates if there is test data, and writes RUN/model, "
+        "RUN/metrics.json and RUN/report.html. Running it again resumes.",
         epilog="Change any setting with --config.KEY=VALUE, such as --config.false_alarm_rate=0.01.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--config", default=default_config, help="a shipped name or a file (default: %(default)s)"
-    )
+    parser.add_argument("--config", help=f"a shipped name or a file (default: {program.default_config})")
     parser.add_argument("--data", metavar="DIR", help=_DATA)
     parser.add_argument("--workdir", metavar="RUN", type=Path, help="default: runs/<config>")
     parser.add_argument("--overwrite", action="store_true", help="replace another run's model in RUN")
@@ -53,17 +61,18 @@ def _parser(package: str, default_config: str, extends: bool) -> argparse.Argume
             sub.add_argument("--overwrite", action="store_true", help="replace a model that is in OUT")
         return sub
 
-    predict = verb("predict", "inspect images, and write predictions.csv and report.html", False)
-    predict.add_argument("paths", metavar="PATH", nargs="+", help="images, or folders of them")
-    predict.add_argument(
-        "--ignore-mask", metavar="FILE", help="white where nothing counts; or a folder of <class>.png"
-    )
-    predict.add_argument(
-        "--min-defect-area", metavar="PIXELS", type=float, help="smaller regions raise no alarm"
-    )
+    predict = verb("predict", f"inspect {program.subject}, and write predictions.csv and report.html", False)
+    predict.add_argument("paths", metavar="PATH", nargs="+", help="files, or folders of them")
+    if program.by_patches:
+        predict.add_argument(
+            "--ignore-mask", metavar="FILE", help="white where nothing counts; or a folder of <class>.png"
+        )
+        predict.add_argument(
+            "--min-defect-area", metavar="PIXELS", type=float, help="smaller regions raise no alarm"
+        )
 
     evaluate = verb(
-        "evaluate", "measure a model on labelled images, and write metrics.json and report.html", False
+        "evaluate", "measure a model on labelled data, and write metrics.json and report.html", False
     )
     evaluate.add_argument(
         "--data", metavar="DIR", required=True, help="[<class>/]test/<label>/, or good/ and bad/"
@@ -80,7 +89,7 @@ def _parser(package: str, default_config: str, extends: bool) -> argparse.Argume
     )
     how.add_argument("--data", metavar="DIR", help="labelled defects to fit the thresholds to")
 
-    if extends:
+    if program.by_patches:
         extend = verb("extend", "add good images, or new classes, without the old images", True)
         extend.add_argument("--data", metavar="DIR", required=True, help=_DATA)
     return parser
@@ -102,24 +111,18 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Nam
     return args
 
 
-def main(
-    package: str,
-    default_config: str,
-    method: Callable[[], "Method"],
-    argv: Sequence[str] | None,
-    extends: bool,
-) -> int:
-    """Runs one command of `package`, whose `method` is imported only when needed. Returns the exit status."""
+def main(program: Program, commands: Callable[[], "Commands"], argv: Sequence[str] | None) -> int:
+    """Runs one command. The method's `commands` are imported only when needed. Returns the exit status."""
     handler = logging.StreamHandler(sys.stdout)
-    loggers = [logging.getLogger(name) for name in (__package__, package)]
+    loggers = [logging.getLogger(name) for name in (__package__, program.package)]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [handler], False
     try:
-        args = _parse(_parser(package, default_config, extends), sys.argv[1:] if argv is None else argv)
+        args = _parse(_parser(program), sys.argv[1:] if argv is None else argv)
         from anomaly_jax import verbs
 
-        errors = verbs.execute(method(), args)
+        errors = verbs.execute(commands(), args)
     except UserError as error:
         errors = [str(error)]
     except OSError as error:

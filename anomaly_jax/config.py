@@ -4,7 +4,7 @@ import ast
 import difflib
 import os
 import runpy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -75,3 +75,27 @@ def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) 
             raise UserError(f"config.{key} is not a setting" + "".join(f"; did you mean {x}?" for x in close))
         config.update_from_flattened_dict({key: _convert(key, value, settings[key])})
     return config
+
+
+def require(condition: bool, message: str) -> None:
+    """`message` starts with the name of the setting at fault."""
+    if not condition:
+        raise UserError(f"config.{message}")
+
+
+def check_settings(
+    config: ConfigDict, known: ConfigDict, choices: Mapping[str, tuple[Any, ...]], positive: Container[str]
+) -> None:
+    """Requires the settings of `known` and no others, each among its choices, and no negative number.
+
+    `choices` and `positive` name a setting by its dotted name, or the last part of that.
+    """
+    settings, expected = flatten(config), flatten(known)
+    for key in sorted(settings.keys() ^ expected.keys()):
+        require(False, f"{key} is {'not a setting' if key in settings else 'missing'}")
+    for key, value in settings.items():
+        name = key.rpartition(".")[2]
+        if allowed := choices.get(key) or choices.get(name):
+            require(value in allowed, f"{key} must be one of {', '.join(map(str, allowed))}, not {value!r}")
+        elif isinstance(value, int | float):
+            require(value > 0 or (value == 0 and name not in positive), f"{key} cannot be {value}")

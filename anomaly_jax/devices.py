@@ -19,7 +19,13 @@ def parallel(step: Callable[..., Any]) -> Callable[..., Any]:
 
 def total(tree: Tree) -> Tree:
     """Inside a parallel step: the sum over devices."""
-    return jax.lax.psum(tree, _AXIS)
+    # On a CPU, XLA would copy every array even for a sum over one device.
+    return jax.lax.psum(tree, _AXIS) if jax.lax.axis_size(_AXIS) > 1 else tree
+
+
+def average(x: Array) -> Array:
+    """Inside a parallel step: the mean over devices."""
+    return total(x) / jax.lax.axis_size(_AXIS)
 
 
 def whole_batch(tree: Tree) -> Tree:
@@ -47,10 +53,9 @@ def unreplicate(tree: Tree) -> Tree:
     return jax.tree.map(first, tree)
 
 
-def pad_batch(indices: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Repeats `indices` to fill a batch that the devices divide, and gives the repeats a weight of 0."""
-    size = batch_size + -batch_size % jax.local_device_count()
-    return np.resize(indices, size), (np.arange(size) < len(indices)).astype(np.float32)
+def padded_size(batch_size: int) -> int:
+    """The smallest batch, of at least this size, that the devices divide."""
+    return batch_size + -batch_size % jax.local_device_count()
 
 
 def shard(batch: Tree) -> Tree:

@@ -23,10 +23,28 @@ log = logging.getLogger(__name__)
 class Evaluation:
     """The metrics of each class, a few telling images, and the files that could not be read."""
 
-    gallery: Gallery
+    gallery: Gallery = field(default_factory=Gallery)
     classes: dict[str, dict[str, float]] = field(default_factory=dict)
-    mean: dict[str, float] = field(default_factory=dict)
+    outcomes: list[np.ndarray] = field(default_factory=list)
+    """For each class, two rows: whether each input raised an alarm, and whether it should have."""
     errors: list[str] = field(default_factory=list)
+
+    def add(self, name: str, row: dict[str, float], alarms: np.ndarray, anomalous: np.ndarray) -> None:
+        self.classes[name] = row | metrics.alarm_rates(alarms, anomalous)
+        self.outcomes.append(np.stack([alarms, anomalous]))
+
+    def merge(self, other: "Evaluation") -> None:
+        """Adds another's figures and errors."""
+        self.classes |= other.classes
+        self.outcomes += other.outcomes
+        self.errors += other.errors
+
+    @property
+    def mean(self) -> dict[str, float]:
+        """Over the classes; the two rates are pooled."""
+        columns = {key: [row[key] for row in self.classes.values() if key in row] for key in metrics.NAMES}
+        pooled = metrics.alarm_rates(*np.concatenate(self.outcomes, axis=1)) if self.outcomes else {}
+        return {key: float(np.mean(values)) for key, values in columns.items() if values} | pooled
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -34,11 +52,15 @@ class Evaluation:
 
     def table(self) -> list[list[str]]:
         """A header, then a row of percentages per class and one for their mean."""
-        rows = [*self.classes.items(), *[("mean", self.mean)] * (len(self.classes) > 1)]
-        cells = [
-            [name, *(f"{100 * row[k]:.2f}" if k in row else "-" for k in self.mean)] for name, row in rows
-        ]
-        return [["Class", *(f"{metrics.NAMES[k]} %" for k in self.mean)], *cells] if self.mean else []
+        mean = self.mean
+        rows = [*self.classes.items(), *[("mean", mean)] * (len(self.classes) > 1)]
+        cells = [[name, *(f"{100 * row[k]:.2f}" if k in row else "-" for k in mean)] for name, row in rows]
+        return [["Class", *(f"{metrics.NAMES[k]} %" for k in mean)], *cells] if mean else []
+
+    def log(self) -> None:
+        if table := self.table():
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            log.info("%s", "\n".join("  ".join(map(str.rjust, row, widths)) for row in table))
 
     def save(self, folder: Path) -> None:
         write_json(folder / "metrics.json", self.metrics)
@@ -57,9 +79,10 @@ def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
     return resize_map(mask, *shape) > 0.5
 
 
-def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluation) -> np.ndarray:
-    """Adds one class to `result`, and returns whether each image raised an alarm and whether it should."""
+def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluation) -> None:
+    """Adds one class to `result`."""
     pixels, rows, unreadable = metrics.PixelMetrics(), [], set()
+    masked = any(sample.mask is not None for sample in samples)
 
     def skip(index: int, error: UnreadableImage) -> None:
         unreadable.add(index)
@@ -69,33 +92,25 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
     readable = (sample for index, sample in enumerate(samples) if index not in unreadable)
     verdicts = model.stream([sample.image for sample in samples], on_error=skip)
     for verdict, sample in zip(progress(verdicts, f"testing {name}", len(samples)), readable, strict=True):
-        rows.append((verdict.score, verdict.anomalous, sample.anomalous))
+        rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
         try:
-            truth = _truth(sample, verdict.size)
+            truth = _truth(sample, verdict.size) if masked else None
         except UnreadableImage as error:
             result.errors.append(str(error))
             truth = None
         if truth is not None:
             pixels.add(resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth)
         result.gallery.add_labelled(verdict, sample, truth)
-    table = np.array(rows).reshape(-1, 3).T
-    alarms, anomalous = outcomes = table[1:].astype(bool)
-    result.classes[name] = (
-        metrics.image_metrics(table[0], anomalous) | pixels.compute() | metrics.alarm_rates(alarms, anomalous)
-    )
-    return outcomes
+    scores, alarms, anomalous, *terms = np.array(rows).reshape(-1, 3 + len(model.terms)).T
+    row = metrics.image_metrics(scores, anomalous > 0) | pixels.compute()
+    row |= metrics.aurocs(dict(zip(model.terms, terms, strict=True)), anomalous > 0)
+    result.add(name, row, alarms > 0, anomalous > 0)
 
 
 def evaluate(model: Detector, samples: list[Sample]) -> Evaluation:
     """Whatever metrics the labels allow. The labels' classes group the results; the model never sees them."""
     result = Evaluation(Gallery(model.view.white))
-    outcomes = [_measure(model, name, members, result) for name, members in by_class(samples).items()]
-    for key in metrics.NAMES:
-        if values := [row[key] for row in result.classes.values() if key in row]:
-            result.mean[key] = float(np.mean(values))
-    if outcomes:
-        result.mean |= metrics.alarm_rates(*np.concatenate(outcomes, axis=1))
-        table = result.table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        log.info("%s", "\n".join("  ".join(map(str.rjust, row, widths)) for row in table))
+    for name, members in by_class(samples).items():
+        _measure(model, name, members, result)
+    result.log()
     return result

@@ -31,7 +31,7 @@ def _row(verdict: Prediction) -> list[object]:
     regions = [region._replace(score=round(region.score, 4))._asdict() for region in verdict.regions]
     names = _as_text(str(verdict.path), "./"), _as_text(verdict.class_name, "'")
     outcome = verdict.score, verdict.threshold, str(verdict.anomalous).lower()
-    return [*names, *outcome, json.dumps(regions), verdict.nearest_normal]
+    return [*names, *outcome, json.dumps(regions), verdict.nearest_normal, *verdict.terms.values()]
 
 
 def inspect_files(model: Detector, paths: Sequence[str], out: Path, **options: Any) -> list[str]:
@@ -41,7 +41,7 @@ def inspect_files(model: Detector, paths: Sequence[str], out: Path, **options: A
     errors: list[str] = []
     table, gallery, counts = io.StringIO(), Gallery(model.view.white), Counter[tuple[str, bool]]()
     writer = csv.writer(table)
-    writer.writerow(COLUMNS)
+    writer.writerow(COLUMNS + model.terms)
     verdicts = model.stream(files, on_error=lambda _, error: errors.append(str(error)), **options)
     for verdict in progress(verdicts, "inspecting", len(files)):
         writer.writerow(_row(verdict))
@@ -51,7 +51,7 @@ def inspect_files(model: Detector, paths: Sequence[str], out: Path, **options: A
     rows = [
         [name, str(counts[name, False]), str(counts[name, True])] for name in sorted({k for k, _ in counts})
     ]
-    write_report(out, model, gallery.figures(), [["Class", "Good", "Anomalous"], *rows], errors)
+    write_report(out, model.calibrations, gallery.figures(), [["Class", "Good", "Anomalous"], *rows], errors)
     alarms = sum(count for (_, anomalous), count in counts.items() if anomalous)
     log.info("%d of %d anomalous. Wrote %s and report.html", alarms, counts.total(), out / "predictions.csv")
     return errors

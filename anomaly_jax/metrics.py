@@ -1,7 +1,10 @@
 """AUROC, average precision and AUPRO, in memory that does not grow with the number of maps."""
 
+from collections.abc import Mapping
+
 import numpy as np
-from scipy import ndimage
+
+from anomaly_jax.prediction import label_regions
 
 NAMES = {
     "image_auroc": "Image AUROC",
@@ -9,8 +12,14 @@ NAMES = {
     "pixel_auroc": "Pixel AUROC",
     "pixel_ap": "Pixel AP",
     "aupro": "AUPRO",
+    "frame_auroc": "Frame AUROC",
+    "frame_auroc_per_video_scaling": "With per-video scaling",
     "false_alarm_rate": "False alarms",
     "recall": "Recall",
+    "reconstruction_auroc": "Reconstruction AUROC",
+    "density_auroc": "Density AUROC",
+    "nearest_neighbour_auroc": "Nearest-neighbour AUROC",
+    "gaussian_auroc": "Gaussian AUROC",
 }
 MAP_SIDE = 256
 """Maps and masks are compared at this size."""
@@ -47,6 +56,12 @@ def image_metrics(scores: np.ndarray, anomalous: np.ndarray) -> dict[str, float]
     return {"image_auroc": _roc_area(*counts), "image_ap": _average_precision(*counts)}
 
 
+def aurocs(scores: Mapping[str, np.ndarray], anomalous: np.ndarray) -> dict[str, float]:
+    """`<name>_auroc` for each kind of score, or nothing unless both kinds of input are present."""
+    measured = {name: image_metrics(values, anomalous) for name, values in scores.items()}
+    return {f"{name}_auroc": found["image_auroc"] for name, found in measured.items() if found}
+
+
 def alarm_rates(alarms: np.ndarray, anomalous: np.ndarray) -> dict[str, float]:
     """The false-alarm rate and the recall, each where there are images to measure it on."""
     groups = {"false_alarm_rate": alarms[~anomalous], "recall": alarms[anomalous]}
@@ -70,7 +85,7 @@ class PixelMetrics:
         bins = (ascending >> _DROPPED_BITS).astype(np.intp)
         self._count(0, bins[~mask])
         if mask.any():
-            regions = ndimage.label(mask, np.ones((3, 3)))[0][mask]
+            regions = label_regions(mask)[0][mask]
             self._count(1, bins[mask])
             self._count(2, bins[mask], 1 / np.bincount(regions)[regions])
 

@@ -1,5 +1,6 @@
 """The verdict on one image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anomaly_jax.data.images import resize_map
+from anomaly_jax.errors import UserError
 
 _FRINGE = 0.2
 
@@ -22,7 +24,13 @@ class Region(NamedTuple):
     """The highest value of the map in it."""
 
 
-def _label(mask: np.ndarray) -> tuple[np.ndarray, int]:
+def check_finite(values: np.ndarray | float, path: str | None) -> None:
+    """A score of NaN exceeds no threshold, so it would pass as good."""
+    if not np.isfinite(values).all():
+        raise UserError(f"{path or 'an input in memory'}: the model gave it a score that is not finite")
+
+
+def label_regions(mask: np.ndarray) -> tuple[np.ndarray, int]:
     """Numbers the regions of a mask from 1. Pixels that touch at a corner are connected."""
     from scipy import ndimage  # slow to import
 
@@ -36,7 +44,7 @@ def segment(anomaly_map: np.ndarray, level: float) -> np.ndarray:
     `level` to its region's peak.
     """
     above = anomaly_map > level
-    labels, count = _label(above)
+    labels, count = label_regions(above)
     peaks, values, owners = np.zeros(count + 1, np.float32), anomaly_map[above], labels[above]
     np.maximum.at(peaks, owners, values)
     above[above] = values >= level + _FRINGE * (peaks[owners] - level)
@@ -45,9 +53,9 @@ def segment(anomaly_map: np.ndarray, level: float) -> np.ndarray:
 
 def drop_small_regions(anomaly_map: np.ndarray, level: float, min_area: float) -> np.ndarray:
     """Lowers each region of `segment` with fewer than `min_area` pixels, and its fringe, to below `level`."""
-    cores, _ = _label(segment(anomaly_map, level))
+    cores, _ = label_regions(segment(anomaly_map, level))
     large = (np.bincount(cores.ravel()) >= min_area)[cores] & (cores > 0)
-    labels, _ = _label(anomaly_map > level)
+    labels, _ = label_regions(anomaly_map > level)
     small = (labels > 0) & ~np.isin(labels, labels[large])
     return np.where(small, np.float32(0.999 * level), anomaly_map)
 
@@ -65,15 +73,24 @@ class Prediction:
     class_name: str
     size: tuple[int, int]
     """The height and width of the upright image."""
-    coarse_map: np.ndarray = field(repr=False)
-    """The anomaly map at the model's own resolution."""
+    map_source: np.ndarray | Callable[[], np.ndarray] = field(repr=False)
+    """The coarse map, or a function that makes it."""
     path: str | None = None
     nearest_normal: Path | None = None
     """A thumbnail of the most similar good image, if the model has its run's examples."""
+    terms: dict[str, float] = field(default_factory=dict)
+    """The parts that add up to the score, if the method has any."""
+    reconstruction: np.ndarray | None = field(default=None, repr=False)
+    """What an autoencoder made of its input: pixels at the model's resolution, or a vector of features."""
 
     @property
     def anomalous(self) -> bool:
         return self.score > self.threshold
+
+    @cached_property
+    def coarse_map(self) -> np.ndarray:
+        """The anomaly map at the model's own resolution."""
+        return self.map_source() if callable(self.map_source) else self.map_source
 
     @cached_property
     def anomaly_map(self) -> np.ndarray:
@@ -95,7 +112,7 @@ class Prediction:
             return []
         from scipy import ndimage  # slow to import
 
-        labels, regions = _label(self.mask)[0], []
+        labels, regions = label_regions(self.mask)[0], []
         for number, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):
             values = self.anomaly_map[rows, columns][labels[rows, columns] == number]
             regions.append(

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -13,18 +14,18 @@ from anomaly_jax.config import ConfigSource, load_config
 from anomaly_jax.data.dataset import Dataset
 from anomaly_jax.data.survey import Survey, survey
 from anomaly_jax.detector import Detector
-from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import evaluate
+from anomaly_jax.errors import UnreadableImage, UserError
+from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.files import write_json
 from anomaly_jax.report.gallery import Gallery
 from anomaly_jax.report.page import write_report
+from anomaly_jax.trained import Trained
 from anomaly_jax.workdir import MODEL, claim
 
 log = logging.getLogger(__name__)
 
 _LEAST_NORMAL = "least_normal.json"
-_LOCAL_PATHS = {"weights": "", "ignore_mask": ""}
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class Job:
     workdir: Path | None
     gallery: Gallery
     """Takes the training images' own verdicts, which show up defects among them."""
+    cache: Path | None = None
 
 
 @dataclass(frozen=True)
 class Method:
-    """What a method gives the shared run and command line."""
+    """What a method gives the shared run."""
 
     detector: type[Detector]
     check: Callable[[ConfigDict], None]
@@ -50,56 +52,80 @@ class Method:
     """The files, other than images, whose content decides the model."""
     train: Callable[[Job], Detector]
 
-    def configure(self, source: ConfigSource, changes: dict[str, object]) -> ConfigDict:
-        config = load_config(source, changes)
+    def configure(self, source: ConfigSource, changes: Mapping[str, object]) -> ConfigDict:
+        config = load_config(source)
         if config.get("method") != self.detector.method:
             raise UserError(f"the config's method is {config.get('method')!r}, not {self.detector.method!r}")
+        config = load_config(config, changes)
         self.check(config)
         return config
 
 
-def _identity(method: Method, config: ConfigDict, images: Survey) -> str:
-    digest = hashlib.sha256(
-        f"{load_config(config, _LOCAL_PATHS).to_json(sort_keys=True)}{images.digest}".encode()
-    )
-    for path in method.inputs(config):
+class Outcome(NamedTuple):
+    model: Trained
+    evaluation: Evaluation
+
+
+def fingerprint(config: ConfigDict, data: str, files: Iterable[Path] = ()) -> str:
+    """Identifies a run by its settings, a digest of its data, and the content of the files that it reads."""
+    digest = hashlib.sha256(f"{portable(config).to_json(sort_keys=True)}{data}".encode())
+    for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
+def portable(config: ConfigDict) -> ConfigDict:
+    """Without local paths. A model may be shared, and what those paths led to is in it."""
+    return load_config(config, {key: "" for key in ("weights", "ignore_mask") if key in config})
+
+
 def _train(method: Method, job: Job) -> Detector:
     model = method.train(job)
     log.info("%s", "\n".join(model.describe()))
-    # A model may be shared, and what those paths led to is in it.
-    return replace(model, config=load_config(job.config, _LOCAL_PATHS))
+    return replace(model, config=portable(job.config))
 
 
 def run(
-    method: Method, dataset: Dataset, config: ConfigDict, workdir: Path | None = None, overwrite: bool = False
-) -> tuple[Detector, list[str]]:
+    method: Method,
+    dataset: Dataset,
+    config: ConfigDict,
+    workdir: Path | None = None,
+    overwrite: bool = False,
+    cache: Path | None = None,
+) -> Outcome:
     """Trains a model. With a workdir, it resumes, and writes the model, its metrics and its report there.
 
-    Returns:
-        The model, and a message for each test file that could not be read.
+    Args:
+        cache: a folder that several runs share, in place of the workdir, for what is slow to compute.
     """
     images = survey(dataset.train)
-    job = Job(config, images, _identity(method, config, images), workdir, Gallery(images.white))
+    identity = fingerprint(config, images.digest, method.inputs(config))
+    job = Job(config, images, identity, workdir, Gallery(images.white), cache or workdir)
     if workdir is None:
-        return _train(method, job), []
+        return Outcome(_train(method, job), Evaluation())
     with claim(workdir, job.run, overwrite) as finished:
         if finished:
             log.info("%s is already trained", workdir / MODEL)
             model = method.detector.load(workdir / MODEL)
         else:
-            model = replace(_train(method, job), examples=Examples(workdir.resolve() / EXAMPLES))
+            model = replace(_train(method, job), examples=Examples(workdir.resolve() / EXAMPLES), cache=None)
             write_json(workdir / _LEAST_NORMAL, job.gallery.figures())
             model.save(workdir / MODEL, overwrite=True)
             Examples(workdir / EXAMPLES).keep_only(c.examples_key for c in model.classes.values())
-        result = evaluate(model, dataset.test)
+        result = evaluate(replace(model, cache=job.cache), dataset.test)
         result.save(workdir)
         kept = workdir / _LEAST_NORMAL
         figures = result.gallery.figures() | (json.loads(kept.read_bytes()) if kept.exists() else {})
-        write_report(workdir, model, figures, result.table(), result.errors, dataset.note)
+        write_report(workdir, model.calibrations, figures, result.table(), result.errors, dataset.note)
         log.info("Wrote %s, metrics.json and report.html", workdir / MODEL)
-    return model, result.errors
+    return Outcome(model, result)
+
+
+def complete(outcome: Outcome, workdir: Path | None) -> Trained:
+    """The model, unless a test file could not be read."""
+    if errors := outcome.evaluation.errors:
+        raise UnreadableImage(
+            f"the model is saved in {workdir}, but its metrics leave out: {'; '.join(errors)}"
+        )
+    return outcome.model

@@ -2,20 +2,32 @@
 
 import logging
 from argparse import Namespace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import platformdirs
 
-from anomaly_jax.data.sources import named_dataset, read_dataset
 from anomaly_jax.detector import Detector
+from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import evaluate
 from anomaly_jax.inspection import inspect_files
 from anomaly_jax.report.page import write_report
-from anomaly_jax.run import Method, run
 from anomaly_jax.saved_model import check_vacant
+from anomaly_jax.trained import Trained
 
 log = logging.getLogger(__name__)
+
+
+class Commands(NamedTuple):
+    """What a method gives the command line."""
+
+    default_config: Callable[[str | None], str]
+    """For the given data."""
+    train: Callable[[str, Mapping[str, Any], str | None, Path, bool], list[str]]
+    """`(config, changes, data, workdir, overwrite)`. Returns a message for each input that was not read."""
+    load: Callable[[Path], Trained]
 
 
 def _keep_compilations() -> None:
@@ -25,35 +37,39 @@ def _keep_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def _train(method: Method, args: Namespace) -> list[str]:
-    config = method.configure(args.config, args.changes)
-    dataset = read_dataset(args.data) if args.data else named_dataset(config.dataset)
-    return run(method, dataset, config, args.workdir or Path("runs", Path(args.config).stem), args.overwrite)[
-        1
-    ]
+def _train(commands: Commands, args: Namespace) -> list[str]:
+    config = args.config or commands.default_config(args.data)
+    workdir = args.workdir or Path("runs", Path(config).stem)
+    return commands.train(config, args.changes, args.data, workdir, args.overwrite)
 
 
 def _evaluate(model: Detector, args: Namespace) -> list[str]:
-    samples = read_dataset(args.data, for_testing=True).test
+    samples = model.test_samples(args.data)
     args.out.mkdir(parents=True, exist_ok=True)
     result = evaluate(model, samples)
     result.save(args.out)
-    write_report(args.out, model, result.gallery.figures(), result.table(), result.errors)
+    write_report(args.out, model.calibrations, result.gallery.figures(), result.table(), result.errors)
     log.info("Wrote %s and report.html", args.out / "metrics.json")
     return result.errors
 
 
-def execute(method: Method, args: Namespace) -> list[str]:
+def _predict_or_evaluate(model: Trained, args: Namespace) -> list[str]:
+    if not isinstance(model, Detector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
+    if args.verb == "evaluate":
+        return _evaluate(model, args)
+    options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
+    return inspect_files(model, args.paths, args.out, **options)
+
+
+def execute(commands: Commands, args: Namespace) -> list[str]:
     """Runs a parsed command. Returns a message for each input that could not be read."""
     _keep_compilations()
     if args.verb is None:
-        return _train(method, args)
-    model = method.detector.load(args.model)
-    if args.verb == "predict":
-        options = {"ignore_mask": args.ignore_mask, "min_defect_area": args.min_defect_area}
-        return inspect_files(model, args.paths, args.out, **options)
-    if args.verb == "evaluate":
-        return _evaluate(model, args)
+        return _train(commands, args)
+    model = commands.load(args.model)
+    if args.verb in ("predict", "evaluate"):
+        return _predict_or_evaluate(model, args)
     check_vacant(args.out, args.overwrite)
     if args.verb == "extend":
         model = model.extend(args.data)  # type: ignore[attr-defined]

@@ -38,5 +38,5 @@ def epoch() -> dict[str, float]:
         features = time.perf_counter() - start
         trainer = Trainer(config, store, np.split(np.arange(EPOCH_IMAGES), 2))
         state = trainer.initial_state
-        seconds = median_seconds(lambda: trainer.loop.epoch(state, trainer.bank(state), 1), 3, warm_up=1)
+        seconds = median_seconds(lambda: trainer.loop.run(state, trainer.plan, 1, None), 3, warm_up=1)
     return {"ours, mvtec": (seconds + features / config.num_epochs) / EPOCH_IMAGES}

@@ -1,19 +1,20 @@
 """The Python interface."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
 
 from anomaly_jax.config import ConfigSource
-from anomaly_jax.data.sources import Data, named_dataset, read_dataset
-from anomaly_jax.errors import UnreadableImage, UserError
+from anomaly_jax.data.sources import Data, named_data, read_dataset
+from anomaly_jax.errors import UserError
 from anomaly_jax.prediction import Prediction
-from anomaly_jax.run import Job, Method, run
+from anomaly_jax.run import Job, Method, complete, run
+from anomaly_jax.verbs import Commands
 from rdcfa_jax import settings
 from rdcfa_jax.model import Model
 
-__all__ = ["METHOD", "Model", "Prediction", "UserError", "fit", "load"]
+__all__ = ["COMMANDS", "METHOD", "Model", "Prediction", "UserError", "fit", "load"]
 
 
 def _train(job: Job) -> Model:
@@ -45,15 +46,23 @@ def fit(
         **changes: settings of the config, such as `false_alarm_rate=0.01` or `view={"size": 384}`.
     """
     config = METHOD.configure(config, changes)
-    dataset = named_dataset(config.dataset) if data is None else read_dataset(data, labels)
-    model, errors = run(METHOD, dataset, config, None if workdir is None else Path(workdir), overwrite)
-    if errors:
-        raise UnreadableImage(
-            f"the model is saved in {workdir}, but its metrics leave out: {'; '.join(errors)}"
-        )
-    return cast(Model, model)
+    dataset = read_dataset(named_data(config.dataset) if data is None else data, labels)
+    folder = None if workdir is None else Path(workdir)
+    return cast(Model, complete(run(METHOD, dataset, config, folder, overwrite), folder))
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
     """Opens a saved model. This needs no network, and runs no code from the folder."""
     return Model.load(folder)
+
+
+def _command(
+    source: str, changes: Mapping[str, object], data: str | None, workdir: Path, overwrite: bool
+) -> list[str]:
+    config = METHOD.configure(source, changes)
+    return run(
+        METHOD, read_dataset(data or named_data(config.dataset)), config, workdir, overwrite
+    ).evaluation.errors
+
+
+COMMANDS = Commands(lambda _data: "inspection", _command, load)

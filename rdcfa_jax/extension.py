@@ -8,8 +8,9 @@ import numpy as np
 from anomaly_jax.data.dataset import Dataset, Sample
 from anomaly_jax.data.images import WHITE_16
 from anomaly_jax.data.survey import survey
-from anomaly_jax.detector import Detector, ProductClass
+from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
+from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, count_tiles
 from rdcfa_jax.class_fit import MIN_IMAGES
 from rdcfa_jax.closed_form.fitting import fit_class

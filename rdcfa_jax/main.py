@@ -6,11 +6,11 @@ from importlib import import_module
 
 from anomaly_jax import cli
 
+_PROGRAM = cli.Program(package="rdcfa_jax", subject="images", default_config="inspection", by_patches=True)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return cli.main(
-        "rdcfa_jax", "inspection", lambda: import_module("rdcfa_jax.api").METHOD, argv, extends=True
-    )
+    return cli.main(_PROGRAM, lambda: import_module("rdcfa_jax.api").COMMANDS, argv)
 
 
 if __name__ == "__main__":

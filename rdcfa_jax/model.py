@@ -1,21 +1,36 @@
 """A trained RD-CFA model."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Array, Float
 
+from anomaly_jax import maps
+from anomaly_jax.data.images import ImageSource
 from anomaly_jax.data.sources import Data, read_dataset
-from anomaly_jax.detector import Detector, Observation, Picture
+from anomaly_jax.detector import Detector, Picture
 from anomaly_jax.errors import UserError
+from anomaly_jax.ignore import read_ignore_masks
+from anomaly_jax.prediction import Prediction, check_finite, drop_small_regions
 from anomaly_jax.prefetch import batched
 from rdcfa_jax.closed_form.head import ClosedFormHead
 from rdcfa_jax.extension import extended_classes
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.patches import Extractor, Features
+
+
+class Observation(NamedTuple):
+    """What the head makes of a picture, before calibration."""
+
+    path: str | None
+    size: tuple[int, int]
+    class_name: str
+    patch_scores: Float[Array, "h w"]
+    embedding: np.ndarray
 
 
 class Head(Protocol):
@@ -45,6 +60,7 @@ class Model(Detector):
         return ClosedFormHead(self.config, own)
 
     def observe(self, pictures: Iterable[Picture]) -> Iterator[Observation]:
+        """Recognises each picture's class and scores its patches, in order."""
         for batch in batched(pictures, self.extractor.batch_size):
             for picture, whole in zip(batch, self.extractor(p.whole for p in batch), strict=True):
                 name = self.head.recognise(whole)
@@ -54,6 +70,40 @@ class Model(Detector):
                 yield Observation(
                     picture.path, picture.pixels.shape[:2], name, scores, np.asarray(whole.embedding)
                 )
+
+    def judge(self, seen: Observation, ignored: np.ndarray | None = None, min_area: float = 0) -> Prediction:
+        """The verdict on an observation. `ignored` masks more than the class's own mask does."""
+        product = self.classes[seen.class_name]
+        calibration = product.calibration
+        values = maps.anomaly_map(seen.patch_scores, self.config.map, product.framing.ignored, ignored)
+        values = values / np.float32(calibration.scale)
+        check_finite(values, seen.path)
+        score, _ = maps.image_score(values, self.config.map.top_pixels)
+        values = maps.sharpen(values, self.config.map.sharpen)
+        if min_area:
+            area = min_area * values.size / math.prod(seen.size)
+            values = drop_small_regions(values, calibration.pixel_threshold, area)
+            score = min(score, float(values.max()))
+        nearest = self.examples.nearest(product.examples_key, seen.embedding) if self.examples else None
+        thresholds = calibration.threshold, calibration.pixel_threshold
+        return Prediction(score, *thresholds, seen.class_name, seen.size, values, seen.path, nearest)
+
+    def verdicts(
+        self,
+        pictures: Iterable[Picture],
+        ignore_mask: ImageSource | None = None,
+        min_defect_area: float | None = None,
+    ) -> Iterator[Prediction]:
+        """A verdict for each picture, in order.
+
+        Args:
+            ignore_mask: more regions to ignore, besides the model's own.
+            min_defect_area: replaces the model's smallest defect, in the image's own pixels.
+        """
+        ignored = read_ignore_masks(ignore_mask, self.classes)
+        min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
+        for seen in self.observe(pictures):
+            yield self.judge(seen, ignored.get(seen.class_name), min_area)
 
     def extend(self, data: Data, labels: Iterable[object] | None = None) -> "Model":
         """A model that also knows these good images, in time that depends on them alone.

@@ -7,9 +7,8 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.backbones import BACKBONES, weights_file
 from anomaly_jax.calibration import check_rate
-from anomaly_jax.config import flatten
+from anomaly_jax.config import check_settings, require
 from anomaly_jax.data.listing import expand_folders
-from anomaly_jax.errors import UserError
 from anomaly_jax.precision import PRECISIONS
 
 
@@ -93,45 +92,30 @@ _POSITIVE = {"size", "pool", "gamma_d", "latent", "gamma_c", "k", "j", "nu", "rh
 _POSITIVE |= {"zoom", "top_pixels", "rows", "shrinkage"}
 
 
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise UserError(f"config.{message}")
-
-
 def check(config: ConfigDict) -> None:
     """Names the first setting that cannot work."""
-    settings, known = flatten(config), flatten(published())
-    for key, value in settings.items():
-        name = key.rpartition(".")[2]
-        _require(
-            key in known or (key.startswith("features.") and f"features.main.{name}" in known),
-            f"{key} is not a setting",
-        )
-        if name in _CHOICES:
-            _require(
-                value in _CHOICES[name], f"{key} must be one of {', '.join(_CHOICES[name])}, not {value!r}"
-            )
-        elif isinstance(value, int | float):
-            _require(value > 0 or (value == 0 and name not in _POSITIVE), f"{key} cannot be {value}")
+    known = published()
+    known.features = dict.fromkeys(config.get("features", ["main"]), known.features.main.to_dict())
+    check_settings(config, known, _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
-    _require(config.view.size >= 64, "view.size must be at least 64")
+    require(config.view.size >= 64, "view.size must be at least 64")
     for name, branch in config.features.items():
         depth = BACKBONES[branch.backbone].network.depth
         groups = [
             isinstance(g, tuple | list) and g and all(i in range(depth) for i in g) for g in branch.layers
         ]
-        _require(
+        require(
             bool(groups) and all(groups),
             f"features.{name}.layers must be groups of 0 to {depth - 1}, like ((1,), (2,))",
         )
         factors = [factor for factor in branch.shrink if isinstance(factor, int) and factor > 0]
-        _require(len(factors) == len(groups), f"features.{name}.shrink needs a whole factor for each group")
-        _require(branch.pool % 2 == 1, f"features.{name}.pool must be odd")
-    _require(
+        require(len(factors) == len(groups), f"features.{name}.shrink needs a whole factor for each group")
+        require(branch.pool % 2 == 1, f"features.{name}.pool must be odd")
+    require(
         config.discriminator.enabled or not config.bank.extra_features,
         "bank.extra_features needs the discriminator; turn both off",
     )
-    _require(
+    require(
         config.descriptor.fit != "gradient" or not config.view.max_tile,
         "view.max_tile must be 0 for a descriptor that is fitted by gradient",
     )

@@ -12,19 +12,19 @@ from anomaly_jax.backbones import BACKBONES
 from anomaly_jax.calibration import images_needed
 from anomaly_jax.checkpoints import Checkpoints
 from anomaly_jax.data.images import name_of, read_image
-from anomaly_jax.detector import Observation, ProductClass
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.ignore import read_ignore_masks
 from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import LEAST_NORMAL
 from anomaly_jax.run import Job
+from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, View, count_tiles
 from anomaly_jax.workdir import CHECKPOINTS
 from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, Shot, cache_features, cached
 from rdcfa_jax.closed_form.fitting import fit_class
 from rdcfa_jax.learned.fitting import Trainer
 from rdcfa_jax.learned.head import LearnedHead
-from rdcfa_jax.model import Model
+from rdcfa_jax.model import Model, Observation
 from rdcfa_jax.patches import Extractor, branches
 
 log = logging.getLogger(__name__)

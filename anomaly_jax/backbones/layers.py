@@ -1,10 +1,10 @@
 """Layers of frozen networks, in the form that each backend runs fastest."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from anomaly_jax.convolution import as_bits, native, prefers_products
 from anomaly_jax.precision import matmul
 
 
@@ -33,21 +33,12 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        margin, stride, on_cpu = (self.size // 2,) * 2, self.stride, jax.default_backend() == "cpu"
-        if not on_cpu or self.dtype == "float32" or (self.size > 1 and x.shape[-1] <= 64):
-            dtype = "float32" if on_cpu else self.dtype
-            return bias + jax.lax.conv_general_dilated(
-                x.astype(dtype),
-                kernel.astype(dtype),
-                (stride, stride),
-                (margin, margin),
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                precision="highest" if dtype == "float32" else None,
-            )
-        # On a CPU, a convolution gains nothing from bfloat16, but a wide one written as a matrix product
-        # does. Moving its operand about as integers stops XLA from widening it to float32 and back.
+        margin, stride = (self.size // 2,) * 2, self.stride
+        # A narrow input's windows cost more to gather than their faster product saves.
+        if not prefers_products(self.dtype) or (self.size > 1 and x.shape[-1] <= 64):
+            return bias + native(x, kernel, stride, margin, self.dtype)
         _, height, width, _ = x.shape
-        padded = jnp.pad(x.astype(self.dtype).view(jnp.uint16), ((0, 0), margin, margin, (0, 0)))
+        padded = jnp.pad(as_bits(x), ((0, 0), margin, margin, (0, 0)))
         taps = [
             padded[:, i : i + height : stride, j : j + width : stride]
             for i in range(self.size)

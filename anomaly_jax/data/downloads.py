@@ -17,63 +17,126 @@ from anomaly_jax.progress import progress
 log = logging.getLogger(__name__)
 
 
-class Archive(NamedTuple):
-    url: str
-    sha256: str
+class Download(NamedTuple):
     terms: str
+    files: dict[str, str]
+    """The SHA-256 of each URL."""
 
 
-ARCHIVES = {
-    "mvtec": Archive(
-        "https://mvtec-datasets.com/datasets/mvtec_anomaly_detection/mvtec_anomaly_detection.tar.xz",
-        "cf4313b13603bec67abb49ca959488f7eedce2a9f7795ec54446c649ac98cd3d",
+def _idx_files(folder: str, *checksums: str) -> dict[str, str]:
+    names = (
+        f"{split}-{kind}-ubyte.gz" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
+    )
+    return {f"{folder}/{name}": checksum for name, checksum in zip(names, checksums, strict=True)}
+
+
+DOWNLOADS = {
+    "mvtec": Download(
         "MVTec AD (Bergmann et al., CVPR 2019), © MVTec Software GmbH, CC BY-NC-SA 4.0: non-commercial use",
+        {
+            "https://mvtec-datasets.com/datasets/mvtec_anomaly_detection/mvtec_anomaly_detection.tar.xz": (
+                "cf4313b13603bec67abb49ca959488f7eedce2a9f7795ec54446c649ac98cd3d"
+            )
+        },
     ),
-    "btad": Archive(
-        "https://avires.dimi.uniud.it/papers/btad/btad.zip",
-        "461c9387e515bfed41ecaae07c50cf6b10def647b36c9e31d239ab2736b10d2a",
+    "btad": Download(
         "BTAD (Mishra et al., ISIE 2021); anomalib lists it as CC BY-NC-SA 4.0, non-commercial use only",
+        {
+            "https://avires.dimi.uniud.it/papers/btad/btad.zip": (
+                "461c9387e515bfed41ecaae07c50cf6b10def647b36c9e31d239ab2736b10d2a"
+            )
+        },
     ),
-    "visa": Archive(
-        "https://amazon-visual-anomaly.s3.us-west-2.amazonaws.com/VisA_20220922.tar",
-        "2eb8690c803ab37de0324772964100169ec8ba1fa3f7e94291c9ca673f40f362",
+    "visa": Download(
         "VisA (Zou et al., ECCV 2022); anomalib lists it as CC BY-NC-SA 4.0, non-commercial use only",
+        {
+            "https://amazon-visual-anomaly.s3.us-west-2.amazonaws.com/VisA_20220922.tar": (
+                "2eb8690c803ab37de0324772964100169ec8ba1fa3f7e94291c9ca673f40f362"
+            )
+        },
+    ),
+    "mnist": Download(
+        "MNIST (LeCun, Cortes and Burges); see its publisher for the terms",
+        _idx_files(
+            "https://storage.googleapis.com/cvdf-datasets/mnist",
+            "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+        ),
+    ),
+    "fashion_mnist": Download(
+        "Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), MIT licence",
+        _idx_files(
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+            "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+            "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+            "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+            "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+        ),
+    ),
+    "cifar10": Download(
+        "CIFAR-10 (Krizhevsky, 2009); see its publisher for the terms",
+        {
+            "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz": (
+                "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+            )
+        },
+    ),
+    "coil100": Download(
+        "COIL-100 (Nene, Nayar and Murase, 1996), for research use; see its publisher for the terms",
+        {
+            "http://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-100/coil-100.zip": (
+                "fcb4b8b01c0778f416d8d7a09f45082c4f7075cc74743dcddd5c44307bd4afe7"
+            )
+        },
+    ),
+    "ucsd": Download(
+        "UCSD Anomaly Detection (Mahadevan, Li, Bhalodia and Vasconcelos, CVPR 2010); please cite it",
+        {
+            "http://www.svcl.ucsd.edu/projects/anomaly/UCSD_Anomaly_Dataset.tar.gz": (
+                "2329af326951f5097fdd114c50e853957d3e569493a49d22fc082a9fd791915b"
+            )
+        },
     ),
 }
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    """Neither library lets a member land outside `folder`."""
-    if archive.suffix == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            for name in progress(zipped.namelist(), "unpacking", unit="file"):
-                zipped.extract(name, folder)
-    else:
-        with tarfile.open(archive) as tar:
+def _unpack(file: Path, name: str, folder: Path) -> None:
+    """Neither library lets a member land outside `folder`. What is no archive is copied."""
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(file) as zipped:
+            for member in progress(zipped.namelist(), "unpacking", unit="file"):
+                zipped.extract(member, folder)
+    elif ".tar" in name:
+        with tarfile.open(file) as tar:
             tar.extractall(folder, progress(tar, "unpacking", unit="file"), filter="data")
+    else:
+        shutil.copyfile(file, folder / name)
 
 
-def fetch(name: str, archive: Archive, cache: Path | None = None) -> Path:
+def fetch(name: str, download: Download, cache: Path | None = None) -> Path:
     """The folder of a data set, downloaded on first use. It exists only once it is whole."""
     import pooch  # slow to import
 
-    log.info("%s", archive.terms)
+    log.info("%s", download.terms)
     cache = cache or platformdirs.user_cache_path("rdcfa-jax") / "data"
     cache.mkdir(parents=True, exist_ok=True)
-    folder = cache / name
-    with FileLock(cache / f"{name}.lock"):
+    folder, files = cache / name, []
+    with FileLock(cache / f"{name}.lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
         if folder.exists():
             return folder
-        try:
-            file = Path(pooch.retrieve(archive.url, f"sha256:{archive.sha256}", path=cache, progressbar=True))
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                unpacked = Path(scratch, name)
-                _unpack(file, unpacked)
-                entries = list(unpacked.iterdir())
-                shutil.move(entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked, folder)
-        except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
-            raise UserError(
-                f"{archive.url}: {error}; get the data set from its publisher and pass --data"
-            ) from error
-        file.unlink()
+        (unpacked := Path(scratch, name)).mkdir()
+        for url, sha256 in download.files.items():
+            try:
+                files.append(Path(pooch.retrieve(url, f"sha256:{sha256}", path=cache, progressbar=True)))
+                _unpack(files[-1], url.rpartition("/")[2], unpacked)
+            except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
+                raise UserError(
+                    f"{url}: {error}; get the data set from its publisher and pass --data"
+                ) from error
+        entries = list(unpacked.iterdir())
+        shutil.move(entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked, folder)
+        for file in files:
+            file.unlink()
     return folder

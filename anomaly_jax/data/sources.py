@@ -1,7 +1,7 @@
 """Chooses the reader for whatever a user passes as data."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from PIL import Image
 
 from anomaly_jax.data import visa
 from anomaly_jax.data.dataset import UNNAMED, Dataset, Sample
-from anomaly_jax.data.downloads import ARCHIVES, fetch
+from anomaly_jax.data.digits import threes
+from anomaly_jax.data.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.drawn import drawn_parts
 from anomaly_jax.data.folders import read_folders
 from anomaly_jax.data.images import ImageSource
@@ -19,6 +20,8 @@ from anomaly_jax.errors import UserError
 log = logging.getLogger(__name__)
 
 Data = str | Path | Dataset | Iterable[ImageSource]
+
+_BUILT_IN: dict[str, Callable[[], Dataset]] = {"drawn": drawn_parts, "digits": threes}
 
 
 def as_images(images: ImageSource | Iterable[ImageSource]) -> Iterable[Any]:
@@ -61,13 +64,13 @@ def read_dataset(data: Data, labels: Iterable[object] | None = None, for_testing
     return dataset
 
 
-def named_dataset(name: str) -> Dataset:
-    """The data set that a config names: "drawn", or one of the downloadable benchmarks."""
-    if name == "drawn":
-        dataset = drawn_parts()
+def named_data(name: str) -> Dataset | Path:
+    """The data that a config names: one of the demos' sets, or the folder of a downloadable benchmark."""
+    if name in _BUILT_IN:
+        dataset = _BUILT_IN[name]()
         log.info("%s", "\n".join([dataset.note, *dataset.describe()]))
         return dataset
-    if name not in ARCHIVES:
-        known = f"'{name}' is not one of drawn, {', '.join(ARCHIVES)}; " * bool(name)
-        raise UserError(f"{known}pass a folder of good images with --data, or try --config demo")
-    return read_dataset(fetch(name, ARCHIVES[name]))
+    if name not in DOWNLOADS:
+        known = f"'{name}' is not one of {', '.join([*_BUILT_IN, *DOWNLOADS])}; " * bool(name)
+        raise UserError(f"{known}pass a folder of good images with --data, or try a demo config")
+    return fetch(name, DOWNLOADS[name])

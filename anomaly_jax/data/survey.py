@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,14 @@ class Survey:
     """The full scale of the 16-bit images, if there are any."""
     digest: str
     """Changes with any pixel or class, and not with where the files lie."""
+
+    def pooled(self, name: str) -> "Survey":
+        """With the images of several classes as one class of this name."""
+        if len(self.classes) == 1:
+            return self
+        return replace(
+            self, classes={name: [sample for samples in self.classes.values() for sample in samples]}
+        )
 
     def require(self, count: int, exempt: Container[str] = ()) -> None:
         for name, samples in self.classes.items():

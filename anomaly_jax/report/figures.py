@@ -49,6 +49,9 @@ def figure(
     panels = {"Input": picture}
     if truth is not None:
         panels["Truth"] = Image.fromarray(resize_map(truth, *size) > 0)
+    if verdict.reconstruction is not None and verdict.reconstruction.ndim == 3:
+        rebuilt = thumbnail(read_image(verdict.reconstruction.clip(0, 1)), _SIDE)
+        panels["Reconstruction"] = rebuilt.resize(picture.size)
     panels["Score map"] = Image.blend(picture, heat, 0.6)
     panels["Segmentation"] = _outlined(
         picture, verdict.anomalous & segment(verdict.coarse_map, verdict.pixel_threshold)
@@ -61,5 +64,6 @@ def figure(
         "score": verdict.score,
         "threshold": verdict.threshold,
         "anomalous": verdict.anomalous,
+        "terms": verdict.terms,
         "panels": {title: _embed(panel) for title, panel in panels.items()},
     }

@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 class Gallery:
     """Sections of figures, in which each class has its share."""
 
-    def __init__(self, white: int | None) -> None:
+    def __init__(self, white: int | None = None) -> None:
         self._white = white
         self._entries: dict[str, dict[str, list[_Entry]]] = {section: {} for section in _PER_CLASS}
 
@@ -37,6 +37,8 @@ class Gallery:
     ) -> None:
         rank = verdict.score / verdict.threshold * (1 if section == MISSES else -1)
         entries = self._entries[section].setdefault(verdict.class_name, [])
+        if len(entries) == _PER_CLASS[section] and rank >= entries[-1].rank:
+            return
         # A copy holds none of the full-size arrays that the verdict may have cached.
         entries.append(_Entry(rank, replace(verdict), source, truth))
         entries.sort(key=lambda entry: entry.rank)

@@ -1,6 +1,7 @@
 """Trains the descriptor and the discriminator, rebuilding the bank between epochs."""
 
 import logging
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.errors import UserError
 from anomaly_jax.feature_store import FeatureStore
-from anomaly_jax.loop import Loop
+from anomaly_jax.loop import Epoch, Loop
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.prefetch import prefetch
 from anomaly_jax.progress import progress
@@ -43,8 +45,8 @@ class Trainer:
         self._means = [
             self._group(records, rows) for records in progress(blocks, "memory bank", unit="class")
         ]
-        train_step = partial(step.train_step, config, self._dtype)
-        self.loop = Loop(train_step, self._batch, len(self._records), config.batch_size, config.seed)
+        self.train_step = devices.parallel(partial(step.train_step, config, self._dtype))
+        self.loop = Loop(self._batch, len(self._records), config.batch_size, config.seed)
 
     def _images(self, records: np.ndarray) -> grouping.Images:
         return lambda: prefetch(lambda index: self._store[index][:-1], progress(records, "reading features"))
@@ -76,12 +78,15 @@ class Trainer:
         blocks = [jax.device_get(build_block(params, means, options.extra_features)) for means in self._means]
         return jax.tree.map(lambda *xs: np.stack(xs), *blocks)
 
+    def plan(self, _number: int, state: Callable[[], step.State]) -> Epoch:
+        return Epoch(self.train_step, self.bank(state()))
+
     def run(self, checkpoints: Path | None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The arrays that the classes share, and those of each class, after the last epoch."""
         log.info(
             "%s", parameter_overview.get_parameter_overview(self.initial_state.params, include_stats=False)
         )
-        state = self.loop.run(self.initial_state, self.bank, self._config.num_epochs, checkpoints)
+        state = self.loop.run(self.initial_state, self.plan, self._config.num_epochs, checkpoints)
         stacked = self.bank(state)
         blocks = [Block(*arrays)._asdict() for arrays in zip(*stacked, strict=True)]
         means = (grouping.mean_stages(self._images(records)) for records in self._members)

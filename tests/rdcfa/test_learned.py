@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from anomaly_jax import devices
 from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
 from anomaly_jax.feature_store import FeatureStore
@@ -37,6 +38,11 @@ VARIANTS = {
     "no extra features": {"bank.extra_features": False, "loss.dissimilarity": False, "bank.softmin": False},
     "repelling": {"loss": {"radius": 1.7, "learn_radius": True, "kld_reduction": "sum", "nu": 1.0}},
 }
+
+
+def epoch(training, state, bank, number):
+    state, terms = training.loop.epoch(training.train_step, devices.replicate(state), bank, number)
+    return devices.unreplicate(state), terms
 
 
 def trainer(changes):
@@ -99,7 +105,7 @@ def test_step_has_the_dense_loss_and_gradient(variant):
     config, training = trainer({**VARIANTS[variant], "batch_size": 9})
     start = training.initial_state
     moved = start._replace(params=jax.tree.map(lambda x: 1.1 * x, start.params))
-    state, terms = training.loop.epoch(moved, training.bank(start), 1)
+    state, terms = epoch(training, moved, training.bank(start), 1)
     with jax.default_matmul_precision("highest"):
         value, gradient = jax.value_and_grad(partial(dense_loss, config, start.params))(moved.params)
     assert terms["loss"] == pytest.approx(float(value), rel=1e-4)
@@ -150,8 +156,8 @@ def test_a_loss_that_diverges_stops_the_run(tmp_path):
 
 def two_epochs(batch_size):
     _, training = trainer({"batch_size": batch_size})
-    state, _ = training.loop.epoch(training.initial_state, training.bank(training.initial_state), 1)
-    return jax.local_device_count(), training.loop.epoch(state, training.bank(state), 2)
+    state, _ = epoch(training, training.initial_state, training.bank(training.initial_state), 1)
+    return jax.local_device_count(), epoch(training, state, training.bank(state), 2)
 
 
 @pytest.mark.parametrize("batch_size", [4, 6])

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from anomaly_jax.data.downloads import Archive, fetch
+from anomaly_jax.data.downloads import Download, fetch
 from anomaly_jax.errors import UserError
 
 
@@ -29,9 +29,8 @@ def serve():
 
     def publish(name, data, sent=None):
         bodies[f"/{name}"] = data, sent
-        return Archive(
-            f"http://127.0.0.1:{server.server_port}/{name}", hashlib.sha256(data).hexdigest(), "terms"
-        )
+        url = f"http://127.0.0.1:{server.server_port}/{name}"
+        return Download("terms", {url: hashlib.sha256(data).hexdigest()})
 
     yield publish
     server.shutdown()
@@ -64,7 +63,11 @@ def test_a_bad_download_leaves_nothing(serve, tmp_path, fault):
     archive = serve("set.tar.xz", data, 10 if fault == "cut" else None)
     with pytest.raises(UserError, match=r"set\.tar\.xz"):
         fetch(
-            "set", archive._replace(sha256="0" * 64) if fault == "checksum" else archive, tmp_path / "cache"
+            "set",
+            archive._replace(files=dict.fromkeys(archive.files, "0" * 64))
+            if fault == "checksum"
+            else archive,
+            tmp_path / "cache",
         )
     assert not (tmp_path / "cache/set").exists() and not list(tmp_path.rglob("a.png"))
 
@@ -72,3 +75,16 @@ def test_a_bad_download_leaves_nothing(serve, tmp_path, fault):
 def test_a_zip_cannot_escape(serve, tmp_path):
     folder = fetch("set", serve("set.zip", pack("zip", "../../../a.png")), tmp_path / "cache")
     assert list(tmp_path.rglob("a.png")) == [folder / "a.png"]
+
+
+def test_a_set_of_several_files_exists_only_once_all_have_come(serve, tmp_path):
+    files = serve("a-ubyte.gz", b"first").files | serve("b-ubyte.gz", b"second", 2).files
+    with pytest.raises(UserError, match="b-ubyte"):
+        fetch("set", Download("terms", files), tmp_path)
+    assert not (tmp_path / "set").exists()
+    serve("b-ubyte.gz", b"second")
+    folder = fetch("set", Download("terms", files), tmp_path)
+    assert {p.name: p.read_bytes() for p in folder.iterdir()} == {
+        "a-ubyte.gz": b"first",
+        "b-ubyte.gz": b"second",
+    }
