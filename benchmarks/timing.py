@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 EPOCH_IMAGES = 48
+CMAN_BATCH = 64
 
 
 def median_seconds(work: Callable[[], object], repeats: int, warm_up: int = 2) -> float:

@@ -1,0 +1,98 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from anomaly_jax.config import ConfigSource, require
+from anomaly_jax.data.dataset import Dataset
+from anomaly_jax.data.labelled import Labelled, read_labelled
+from anomaly_jax.data.sources import Data, named_data, read_dataset
+from anomaly_jax.errors import UserError
+from anomaly_jax.prediction import Prediction
+from anomaly_jax.run import Method, complete, run
+from anomaly_jax.saved_model import read_manifest
+from anomaly_jax.verbs import Commands
+from cman_jax import settings
+from cman_jax.benchmark import run_benchmark, tasks_of
+from cman_jax.core import CmanModel
+from cman_jax.images.model import ImageModel
+from cman_jax.images.training import train
+from cman_jax.vectors import VectorModel, fit_vectors
+
+__all__ = ["COMMANDS", "METHOD", "ImageModel", "Prediction", "UserError", "VectorModel", "fit", "load"]
+
+METHOD = Method(ImageModel, settings.check, settings.input_files, train)
+
+_MODELS: dict[str, type[CmanModel]] = {"pixels": ImageModel, "features": ImageModel, "vectors": VectorModel}
+
+
+def _default_config(_data: Any) -> str:
+    return "cman_images"
+
+
+def _read_images(config: ConfigDict, data: Data | None) -> Labelled | Dataset:
+    require(config.input != "vectors", "input is 'vectors', which only Python can give, as an array")
+    data = named_data(config.dataset) if data is None else data
+    labelled = read_labelled(Path(data).expanduser()) if isinstance(data, str | Path) else None
+    return labelled or read_dataset(data)
+
+
+def _command(
+    config: ConfigSource, changes: Mapping[str, Any], data: str | None, workdir: Path, overwrite: bool
+) -> list[str]:
+    config = METHOD.configure(config, changes)
+    images = _read_images(config, data)
+    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
+        return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite).errors
+    return run(METHOD, images, config, workdir, overwrite).evaluation.errors
+
+
+def fit(
+    data: Any = None,
+    *,
+    config: ConfigSource | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **changes: object,
+) -> Any:
+    """Learns what is normal, and calibrates the threshold.
+
+    Args:
+        data: a folder; good images as paths, PIL images or arrays; or feature vectors as one array of
+            the shape (n, features). Without it, the config's data set.
+        config: the name of a shipped config, a config file, or a ConfigDict; by default, `cman_images`.
+        workdir: where to checkpoint and resume, and to write the model, its metrics and its report.
+        overwrite: whether to replace another run's model in `workdir`.
+        **changes: settings of the config, such as `false_alarm_rate=0.01`, or `normal_classes="3"` to
+            choose the class of a benchmark.
+
+    Returns:
+        An `ImageModel` or a `VectorModel`.
+    """
+    config, folder = (
+        METHOD.configure(config or _default_config(data), changes),
+        None if workdir is None else Path(workdir),
+    )
+    if len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
+        return fit_vectors(config, data, folder, overwrite)
+    images = _read_images(config, data)
+    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
+        tasks = tasks_of(config, images)
+        require(
+            len(tasks) == 1,
+            f"normal_classes must name one of {', '.join(tasks)} (the command line can train them all)",
+        )
+        images = next(iter(tasks.values()))()
+    return complete(run(METHOD, images, config, folder, overwrite), folder)
+
+
+def load(folder: str | os.PathLike[str]) -> Any:
+    """Opens a saved model of any kind. This needs no network, and runs no code from the folder."""
+    return _MODELS.get(read_manifest(Path(folder))["config"].get("input"), ImageModel).load(folder)
+
+
+COMMANDS = Commands(_default_config, _command, load)

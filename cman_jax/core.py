@@ -1,0 +1,143 @@
+"""CMAN on samples of any kind: its training, and the two terms of its score."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+
+from anomaly_jax.calibration import Calibration, images_needed
+from anomaly_jax.errors import UserError
+from anomaly_jax.saved_model import Tree
+from anomaly_jax.trained import Trained
+from cman_jax.building import build
+from cman_jax.scoring import Samples, Scorer
+from cman_jax.subspace import Subspace
+
+MIN_SAMPLES = 4
+
+Terms = dict[str, Float[np.ndarray, " ..."]]
+
+
+class Assessment(NamedTuple):
+    """A row for each sample."""
+
+    terms: Terms
+    """The losses, as they are."""
+    z: np.ndarray
+    x_hat: np.ndarray
+    pull: np.ndarray
+    """What each value of `x - x_hat` is multiplied by, before they add up to the reconstruction term."""
+
+
+def term_names(config: ConfigDict) -> tuple[str, ...]:
+    return ("reconstruction", "density") if config.estimator.enabled else ("reconstruction",)
+
+
+class Core:
+    """A trained network, with its linear ends if it reads vectors."""
+
+    def __init__(self, config: ConfigDict, arrays: Tree) -> None:
+        self._names = term_names(config)
+        self._subspace = Subspace(**arrays["subspace"]) if "subspace" in arrays else None
+        self._scorer = Scorer(build(config, tuple(arrays["shape"].tolist())), arrays["network"])
+        self.batch_size = self._scorer.batch_size
+
+    def __call__(self, samples: np.ndarray) -> Assessment:
+        if self._subspace:
+            scored = self._scorer(self._subspace.reduce(samples))
+            x_hat = self._subspace.restore(scored.x_hat)
+            pull = self._subspace.pull(samples - x_hat)
+            scored = scored._replace(reconstruction=np.einsum("nd,nd->n", pull, samples - x_hat), x_hat=x_hat)
+        else:
+            scored = self._scorer(samples)
+            pull = samples - scored.x_hat
+        return Assessment({name: getattr(scored, name) for name in self._names}, scored.z, scored.x_hat, pull)
+
+
+def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Tree:
+    """The arrays of a `Core`, from good samples."""
+    from cman_jax.fitting import (
+        fit_network,  # Orbax and optax are slow to import, and prediction needs neither
+    )
+
+    if len(samples.shape) > 2:
+        return {"shape": np.array(samples.shape[1:]), "network": fit_network(config, samples, checkpoints)}
+    vectors = samples[np.arange(samples.shape[0])].astype(np.float32, copy=False)
+    subspace = Subspace.fit(vectors, config.subspace.rank, config.seed)
+    components = subspace.reduce(vectors)
+    variables = fit_network(config, components, checkpoints)
+    rebuilt = Scorer(build(config, components.shape[1:]), variables)(components).x_hat
+    subspace = subspace.weighted(vectors, rebuilt, config.subspace.shrinkage)
+    return {"shape": np.array(components.shape[1:]), "network": variables, "subspace": subspace._asdict()}
+
+
+def split(config: ConfigDict, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The samples to train on, and those kept back: as many as the rate needs, within `config.holdout`."""
+    least, most = (round(share * count) for share in config.holdout)
+    held = max(2, least, min(most, images_needed(config.false_alarm_rate)))
+    order = np.random.default_rng(config.seed).permutation(count)
+    return np.sort(order[held:]), np.sort(order[:held])
+
+
+def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
+    """Divides each term by its range over good samples that were not trained on (eq. 15).
+
+    The paper also subtracts each minimum. That moves all scores alike, and is left out to keep them positive.
+    """
+    ranges = {name: np.ptp(values) + 1e-3 * np.abs(values).max() for name, values in unseen.items()}
+    if not all(0 < width < np.inf for width in ranges.values()):
+        raise UserError("good inputs score zero or NaN: they are all alike, or the model has collapsed")
+    return {name: np.array(config.score[name] / width, np.float64) for name, width in ranges.items()}
+
+
+def weigh(terms: Terms, weights: Mapping[str, np.ndarray], scale: float = 1.0) -> Terms:
+    """The terms as they add up to the score."""
+    return {name: values.astype(np.float64) * (weights[name] / scale) for name, values in terms.items()}
+
+
+class Fit(NamedTuple):
+    """A calibrated core, and what it makes of each good sample."""
+
+    arrays: Tree
+    calibration: Calibration
+    scores: np.ndarray
+    codes: np.ndarray
+    unseen: np.ndarray
+    """The samples that were kept back to calibrate."""
+
+
+def fit_calibrated(config: ConfigDict, samples: np.ndarray, checkpoints: Path | None) -> Fit:
+    """For independent samples, each of which gets a score of its own."""
+    seen, unseen = split(config, len(samples))
+    arrays = fit_core(config, samples[seen], checkpoints)
+    core = Core(config, arrays)
+    parts = [core(samples[start : start + 1024])[:2] for start in range(0, len(samples), 1024)]
+    terms = {name: np.concatenate([part[name] for part, _ in parts]) for name in term_names(config)}
+    arrays["weights"] = fit_weights(config, {name: values[unseen] for name, values in terms.items()})
+    scores = np.sum(list(weigh(terms, arrays["weights"]).values()), axis=0)
+    calibration = Calibration.fit(scores[unseen], scores[unseen], config.false_alarm_rate)
+    return Fit(arrays, calibration, scores, np.concatenate([z for _, z in parts]), unseen)
+
+
+class CmanModel(Trained):
+    """What CMAN's models of images, vectors and video have in common. Each has a single class."""
+
+    method = "cman"
+
+    @cached_property
+    def core(self) -> Core:
+        return Core(self.config, self.arrays)
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return term_names(self.config)
+
+    def calibrated(self, terms: Terms) -> list[dict[str, float]]:
+        """Each sample's terms, which add up to its score."""
+        [product] = self.classes.values()
+        weighed = weigh(terms, self.arrays["weights"], product.calibration.scale)
+        return [dict(zip(weighed, row, strict=True)) for row in np.transpose(list(weighed.values())).tolist()]

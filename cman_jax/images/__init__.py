@@ -1,0 +1,1 @@
+"""CMAN on images: their pixels as published, or their frozen features."""

@@ -1,0 +1,61 @@
+"""From good images to a calibrated model."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from anomaly_jax.calibration import Calibration
+from anomaly_jax.data.images import ImageSource, read_image
+from anomaly_jax.examples import EXAMPLES, Examples
+from anomaly_jax.prefetch import batched, prefetch
+from anomaly_jax.progress import progress
+from anomaly_jax.report.gallery import LEAST_NORMAL
+from anomaly_jax.run import Job
+from anomaly_jax.trained import ProductClass
+from anomaly_jax.views import View
+from anomaly_jax.workdir import CHECKPOINTS
+from cman_jax.core import MIN_SAMPLES, fit_calibrated
+from cman_jax.images.inputs import Inputs, fit_view, frozen_arrays, inputs_of
+from cman_jax.images.model import ImageModel
+
+POOLED = "all"
+"""The one class of a model that learnt from several."""
+_MAPS, _SUSPECTS = 64, 5
+
+
+def read_samples(inputs: Inputs, view: View, images: list[ImageSource]) -> np.ndarray:
+    views = progress(prefetch(lambda image: view.cut(read_image(image))[0], images), "reading", len(images))
+    return np.concatenate([inputs(batch)[0] for batch in batched(views, inputs.batch_size)])
+
+
+def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageModel:
+    """Scales maps so that a typical good image's peaks at 1, as its score does, and sets their threshold."""
+    [(name, product)] = model.classes.items()
+    peaks = Calibration.fit(*[[verdict.coarse_map.max() for verdict in model.stream(unseen)]] * 2, 0.5)
+    calibration = replace(product.calibration, pixel_scores=peaks.scores).at_rate(
+        model.config.false_alarm_rate
+    )
+    arrays = model.arrays | {"map_gain": np.float32(1 / peaks.scale)}
+    return replace(model, arrays=arrays, classes={name: replace(product, calibration=calibration)})
+
+
+def train(job: Job) -> ImageModel:
+    config, survey = job.config, job.images.pooled(POOLED)
+    survey.require(MIN_SAMPLES)
+    [(name, members)] = survey.classes.items()
+    images = [sample.image for sample in members]
+    view, frozen = fit_view(config, list(job.images.sizes.values()), survey.white), frozen_arrays(config)
+    samples = read_samples(inputs_of(config, view, frozen, job.cache), view, images)
+    fit = fit_calibrated(config, samples, job.workdir and job.workdir / CHECKPOINTS)
+
+    arrays, key = {**fit.arrays, **frozen, "map_gain": np.float32(1)}, job.run[:12]
+    classes = {name: ProductClass(fit.calibration, examples_key=key)}
+    model = ImageModel(config, view, classes, arrays, job.run, cache=job.cache)
+    model = _with_map_scale(model, [images[i] for i in fit.unseen[:_MAPS]])
+    if job.workdir:
+        Examples(job.workdir / EXAMPLES).write(key, images, fit.codes, view.white)
+        suspects = [images[i] for i in np.argsort(fit.scores)[-_SUSPECTS:]]
+        for image, verdict in zip(suspects, model.stream(suspects), strict=True):
+            job.gallery.add(LEAST_NORMAL, verdict, image)
+    return model

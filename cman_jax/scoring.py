@@ -1,0 +1,71 @@
+"""Runs a trained network over any number of samples."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cman_jax.losses import reconstruction_loss
+from cman_jax.network.whole import Network, Variables
+
+
+class Samples(Protocol):
+    """An array of samples, or whatever reads like one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, indices: np.ndarray, /) -> np.ndarray: ...
+
+
+class Scored(NamedTuple):
+    """A row for each sample."""
+
+    reconstruction: Float[np.ndarray, " n"]
+    density: Float[np.ndarray, " n"]
+    z: Float[np.ndarray, "n ... code"]
+    recalled: Float[np.ndarray, "n ... code"]
+    x_hat: Float[np.ndarray, "n ..."]
+    slot: np.ndarray
+    """The slot with the most weight."""
+
+
+@partial(jax.jit, static_argnums=0)
+def _score(network: Network, variables: Variables, x: Array) -> tuple[Array, ...]:
+    x = x.astype(jnp.float32)
+    out, _ = network.apply(variables, x)
+    slot = jnp.zeros(len(x), int) if out.weights is None else out.weights.argmax(axis=-1)
+    return reconstruction_loss(x, out.x_hat), out.density, out.z, out.recalled, out.x_hat, slot
+
+
+def _rounded(network: Network, variables: Variables) -> Variables:
+    """With the estimator's large kernels rounded once rather than at every call."""
+    if not network.estimator:
+        return variables
+    dtype = jnp.dtype(network.estimator.dtype)
+
+    def cast(path: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
+        return x.astype(dtype) if x.ndim > 1 and path[1].key != "layer0" else x
+
+    return variables | {"estimator": jax.tree.map_with_path(cast, variables["estimator"])}
+
+
+class Scorer:
+    """Scores in batches of one size, so that a sample's score does not depend on how many come with it."""
+
+    def __init__(self, network: Network, variables: Variables) -> None:
+        self._network, self._variables = network, jax.device_put(_rounded(network, variables))
+        values = 2**16 if jax.default_backend() == "cpu" else 2**21
+        self.batch_size = max(1, min(64, values // math.prod(network.encoder.layout.shape)))
+
+    def __call__(self, samples: np.ndarray) -> Scored:
+        size, count = self.batch_size, len(samples)
+        results = [
+            _score(self._network, self._variables, samples.take(range(i, i + size), axis=0, mode="clip"))
+            for i in range(0, count, size)
+        ]
+        return Scored(*(np.concatenate(column)[:count] for column in zip(*results, strict=True)))

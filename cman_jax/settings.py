@@ -1,0 +1,122 @@
+"""Every setting of CMAN, with its published value for MNIST, and the checks on them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from anomaly_jax.backbones import BACKBONES, weights_file
+from anomaly_jax.calibration import check_rate
+from anomaly_jax.config import check_settings, require
+from anomaly_jax.precision import PRECISIONS
+
+
+def published() -> ConfigDict:
+    """The paper's recipe for MNIST, on which every config is built."""
+    return ConfigDict(
+        {
+            "method": "cman",
+            "input": "pixels",  # or the "features" of a backbone, or the user's own "vectors"
+            "dataset": "",  # used without --data
+            "protocol": 2,  # of a labelled benchmark: 1 splits a class 80 to 20; 2 keeps the official split
+            "normal_classes": "",  # of a benchmark, such as "3" or "cat,dog"; empty for all
+            "per_class": False,  # a model for each class of product, rather than one for all
+            "seed": 0,
+            "precision": "auto",  # of matrix products: float32, bfloat16, or bfloat16 where it is native
+            "weights": "",  # a folder of pretrained weights, in place of the Hugging Face hub
+            "false_alarm_rate": 0.02,
+            "holdout": (0.1, 0.1),  # the least and the most of the good data that is kept back to calibrate
+            "view": {
+                "size": 28,  # pixels: the side of the input; features: the most that it may be
+                "channels": 1,  # pixels: 1 for grey, 3 for colour
+            },
+            "features": {
+                "backbone": "dinov2_base_registers",
+                "layer": 10,  # the block whose mean patch is a part of the vector, with a weight of 1
+                "class_token": 0.8,  # the weights of the other two parts
+                "thumbnail": 1.7,
+            },
+            "subspace": {  # for every input but pixels
+                "rank": 512,  # the autoencoder sees this many principal components
+                "shrinkage": 0.1,  # the share of the features' mean variance that is added to each error's
+            },
+            "autoencoder": {  # a block is (channels, stride in time, stride in space)
+                "down": ((32, 1, 2), (64, 1, 2)),
+                "up": ((32, 1, 2), (16, 1, 2)),
+                "stem": 0,  # the channels of a first convolution, and of a residual block at each end
+                "hidden": 64,  # the width of a dense layer on each side of the code
+                "code": 64,
+            },
+            "estimator": {"enabled": True, "channels": (32, 32, 32, 32), "bins": 100},
+            "memory": {
+                "enabled": True,
+                "slots": 100,
+                "threshold": 0.005,  # λ
+                "addressing": "dot",  # the paper has "cosine"; "centred" is the cosine about the slots' mean
+                "temperature": 1.0,
+                "start": "uniform",  # or at the "kmeans" centres of the codes, when the memory joins in
+            },
+            "loss": {"lambda_ar": 0.1, "lambda_mem": 0.0025},
+            "noise": 0.025,  # the deviation of the Gaussian noise that is added to inputs in training
+            "schedule": "two_step",  # or "algorithm_1", "alternating" or "one_step"
+            "num_epochs": 100,  # of both steps together
+            "batch_size": 64,
+            "learning_rate": 2e-4,
+            "beta1": 0.5,
+            "checkpoint_seconds": 60.0,
+            "score": {"reconstruction": 1.0, "density": 1.0},  # the weights of the scaled terms
+            "map": {"zoom": 1, "sigma": 1.0},  # map pixels to a pixel or patch, and the blur in map pixels
+        }
+    )
+
+
+_CHOICES = {
+    "input": ("pixels", "features", "vectors"),
+    "protocol": (1, 2),
+    "precision": PRECISIONS,
+    "view.channels": (1, 3),
+    "features.backbone": tuple(name for name in BACKBONES if name.startswith("dinov2")),
+    "memory.addressing": ("dot", "cosine", "centred"),
+    "memory.start": ("uniform", "kmeans"),
+    "schedule": ("two_step", "algorithm_1", "alternating", "one_step"),
+}
+_POSITIVE = {"size", "rank", "shrinkage", "code", "bins", "slots", "temperature", "zoom", "learning_rate"}
+_POSITIVE |= {"num_epochs", "batch_size"}
+
+
+def _whole_numbers(values: object) -> bool:
+    return isinstance(values, tuple | list) and all(isinstance(x, int) and x > 0 for x in values)
+
+
+def check(config: ConfigDict) -> None:
+    """Names the first setting that cannot work."""
+    check_settings(config, published(), _CHOICES, _POSITIVE)
+    check_rate(config.false_alarm_rate)
+    require(
+        len(config.holdout) == 2 and 0 < config.holdout[0] <= config.holdout[1] <= 0.5,
+        "holdout must be two shares, rising, and at most 0.5",
+    )
+    for name in ("down", "up"):
+        require(
+            all(_whole_numbers(block) and len(block) == 3 for block in config.autoencoder[name]),
+            f"autoencoder.{name} must be blocks like ((32, 1, 2), (64, 1, 2))",
+        )
+    require(_whole_numbers(config.estimator.channels), "estimator.channels must be like (32, 32)")
+    require(config.features.layer < 12, "features.layer must lie from 0 to 11")
+    require(config.view.size >= 14 or config.input != "features", "view.size must be at least 14")
+    require(config.batch_size > 1, "batch_size must be at least 2, for batch normalisation")
+    require(config.beta1 < 1, "beta1 must be below 1")
+    require(
+        config.num_epochs > 1 or config.schedule == "one_step" or not config.memory.enabled,
+        "num_epochs must be at least 2, as training has two steps",
+    )
+    require(
+        config.score.reconstruction + config.score.density * config.estimator.enabled > 0,
+        "score gives no weight to any term",
+    )
+
+
+def input_files(config: ConfigDict) -> Iterator[Path]:
+    """The user's own weights."""
+    if config.weights and config.input == "features":
+        yield weights_file(config.features.backbone, config.weights)
