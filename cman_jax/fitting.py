@@ -35,14 +35,14 @@ def schedule(config: ConfigDict, network: Network) -> list[Phase]:
     """The phase of each epoch."""
     epochs, half = config.num_epochs, -(-config.num_epochs // 2)
 
-    def stage(used: Network, trained: tuple[str, ...] = ()) -> Stage:
-        return Stage(used, trained or tuple(used.parts), config.noise, **config.loss, beta1=config.beta1)
+    def stage(used: Network) -> Stage:
+        return Stage(used, tuple(used.parts))
 
     if config.schedule == "one_step" or not network.memory:
         return [Phase(stage(network), 0, epochs)] * epochs
     first = stage(network._replace(memory=None))
     # With the encoder frozen, the estimator's loss is a constant.
-    frozen = stage(network._replace(estimator=None), ("decoder", "memory"))
+    frozen = Stage(network._replace(estimator=None), ("decoder", "memory"))
     second = stage(network) if config.schedule == "algorithm_1" else frozen
     if config.schedule == "alternating":
         return [Phase((second, first)[(epochs - 1 - epoch) % 2], 0, epochs) for epoch in range(epochs)]
@@ -96,7 +96,10 @@ def fit_network(config: ConfigDict, samples: Samples, checkpoints: Path | None) 
     def plan(number: int, fetch: Callable[[], State]) -> Epoch:
         stage, first, last = phases[number - 1]
         course = Course(
-            config.seed, config.learning_rate, *(loop.steps_per_epoch * x for x in (first, last - first))
+            **{key: config[key] for key in ("seed", "noise", "beta1", "learning_rate")},
+            **config.loss,
+            start=loop.steps_per_epoch * first,
+            length=loop.steps_per_epoch * (last - first),
         )
         starts = number == joins and config.memory.start == "kmeans"
         return Epoch(

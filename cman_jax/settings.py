@@ -61,7 +61,7 @@ def published() -> ConfigDict:
             "schedule": "two_step",  # or "algorithm_1", "alternating" or "one_step"
             "num_epochs": 100,  # of both steps together
             "batch_size": 64,
-            "learning_rate": 2e-4,
+            "learning_rate": 2e-3,  # the paper is silent; at the 2e-4 of its code, a short run learns too little
             "beta1": 0.5,
             "checkpoint_seconds": 60.0,
             "score": {"reconstruction": 1.0, "density": 1.0},  # the weights of the scaled terms

@@ -15,5 +15,5 @@ def get_config() -> ConfigDict:
     config.view.size = 16
     config.autoencoder.update(down=((16, 1, 2), (32, 1, 2)), up=((16, 1, 2), (16, 1, 2)), code=16)
     config.estimator.update(channels=(8, 8), bins=20)
-    config.update(num_epochs=200, batch_size=32, learning_rate=2e-3)
+    config.update(num_epochs=200, batch_size=32)
     return config

@@ -16,14 +16,10 @@ from cman_jax.network.whole import Network, Variables
 
 
 class Stage(NamedTuple):
-    """A network, the parts of it that learn, and how. The others stay bit for bit as they are."""
+    """A network, and the parts of it that learn. The others stay bit for bit as they are."""
 
     network: Network
     trained: tuple[str, ...]
-    noise: float
-    lambda_ar: float
-    lambda_mem: float
-    beta1: float
 
 
 class State(NamedTuple):
@@ -34,13 +30,17 @@ class State(NamedTuple):
 
 
 class Course(NamedTuple):
-    """What stays fixed for an epoch."""
+    """What stays fixed for an epoch. It is traced, so other values need no new compilation."""
 
-    seed: Int[Array, ""]
-    learning_rate: Float[Array, ""]
-    start: Int[Array, ""]
+    seed: int
+    noise: float
+    lambda_ar: float
+    lambda_mem: float
+    beta1: float
+    learning_rate: float
+    start: int
     """The step at which the rate is highest."""
-    length: Int[Array, ""]
+    length: int
     """The steps over which it falls to zero, along a cosine."""
 
 
@@ -61,7 +61,7 @@ def train_step(
     x, numbers = batch[0].astype(jnp.float32), batch[1]
     key = jax.random.fold_in(jax.random.key(course.seed), state.step)
     noise = jax.vmap(lambda number: jax.random.normal(jax.random.fold_in(key, number), x.shape[1:]))(numbers)
-    noisy = x + stage.noise * noise if stage.noise else x
+    noisy = x + course.noise * noise
     shares = weights / devices.total(weights.sum())
 
     def objective(params: dict[str, Any]) -> tuple[Array, tuple[dict[str, Array], Variables]]:
@@ -71,7 +71,7 @@ def train_step(
         terms |= {"density": outputs.density} if stage.network.estimator else {}
         terms |= {"entropy": outputs.entropy} if stage.network.memory else {}
         loss = cman_loss(
-            terms["reconstruction"], outputs.density, outputs.entropy, stage.lambda_ar, stage.lambda_mem
+            terms["reconstruction"], outputs.density, outputs.entropy, course.lambda_ar, course.lambda_mem
         )
         return (shares * loss).sum(), (
             {name: (shares * term).sum() for name, term in terms.items()},
@@ -84,7 +84,7 @@ def train_step(
     rate = course.learning_rate * (1 + jnp.cos(jnp.pi * (state.step - course.start) / course.length)) / 2
     optimiser = dict(state.optimiser)
     for name in stage.trained:
-        updates, optimiser[name] = optax.scale_by_adam(stage.beta1).update(gradients[name], optimiser[name])
+        updates, optimiser[name] = optax.scale_by_adam(course.beta1).update(gradients[name], optimiser[name])
         variables[name]["params"] = optax.tree.add_scale(params[name], -rate, updates)
     return State(variables, optimiser, state.step + 1), terms
 
