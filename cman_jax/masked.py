@@ -12,6 +12,10 @@ __all__ = ["Estimator", "MaskedDense", "MaskedTemporal"]
 _INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
+def _product(x: Array, kernel: Array, dtype: str | None) -> Array:
+    return x @ kernel if dtype is None else matmul(x, kernel, dtype)
+
+
 class MaskedDense(nn.Module):
     """A dense layer in which position i sees the positions j < i (type A) or j ≤ i (type B).
 
@@ -22,7 +26,8 @@ class MaskedDense(nn.Module):
         features: the output channels of each position.
         mask: "A" or "B".
         blocks: the most blocks to cut.
-        dtype: of the products; the result is float32.
+        dtype: "float32" or "bfloat16" fixes the precision of the products and trains faster on a CPU,
+            but rules out forward-mode differentiation.
 
     >>> import jax
     >>> layer, x = MaskedDense(features=5, mask="A"), jnp.ones((2, 16, 3))
@@ -33,7 +38,7 @@ class MaskedDense(nn.Module):
     features: int
     mask: str
     blocks: int = 8
-    dtype: str = "float32"
+    dtype: str | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "... position i"]) -> Float[Array, "... position o"]:
@@ -45,10 +50,12 @@ class MaskedDense(nn.Module):
             start, stop = block[0] * channels, (block[-1] + 1) * channels
             visible = block[:, None] < block + (self.mask == "B")
             mask = visible.repeat(channels, axis=0).repeat(self.features, axis=1)
-            y = matmul(flat[..., start:stop], mask * self.param(f"own{index}", _INIT, mask.shape), self.dtype)
+            y = _product(
+                flat[..., start:stop], mask * self.param(f"own{index}", _INIT, mask.shape), self.dtype
+            )
             if start:
                 earlier = self.param(f"earlier{index}", _INIT, (start, mask.shape[1]))
-                y += matmul(flat[..., :start], earlier, self.dtype)
+                y += _product(flat[..., :start], earlier, self.dtype)
             outputs.append(y)
         y = jnp.concatenate(outputs, axis=-1) + self.param(
             "bias", nn.initializers.zeros, (positions * self.features,)
@@ -66,7 +73,7 @@ class MaskedTemporal(MaskedDense):
         before = jnp.concatenate([jnp.zeros_like(flat[..., :1, :]), flat[..., :-1, :]], axis=-2)
         shape = flat.shape[-1], x.shape[-2] * self.features
         kernel = self.param("before", _INIT, shape)
-        return now + matmul(before, kernel, self.dtype).reshape(now.shape)
+        return now + _product(before, kernel, self.dtype).reshape(now.shape)
 
 
 class Estimator(nn.Module):
@@ -81,14 +88,14 @@ class Estimator(nn.Module):
     channels: tuple[int, ...] = (32, 32, 32, 32)
     bins: int = 100
     temporal: bool = False
-    dtype: str = "float32"
+    dtype: str | None = None
 
     @nn.compact
     def __call__(self, z: Float[Array, "... d"]) -> Float[Array, "... d bins"]:
         layer = MaskedTemporal if self.temporal else MaskedDense
         first, *rest = *self.channels, self.bins
         # Bfloat16 is too coarse for the bins of z.
-        x = layer(first, "A", blocks=1, name="layer0")(z[..., None])
+        x = layer(first, "A", 1, self.dtype and "float32", name="layer0")(z[..., None])
         for index, features in enumerate(rest, start=1):
             # Small kernels gain nothing from being cut.
             blocks = min(8, -(-features * x.shape[-1] // 128))

@@ -52,9 +52,9 @@ def published() -> ConfigDict:
                 "enabled": True,
                 "slots": 100,
                 "threshold": 0.005,  # λ
-                "addressing": "dot",  # the paper has "cosine"; "centred" is the cosine about the slots' mean
-                "temperature": 1.0,
-                "start": "uniform",  # or at the "kmeans" centres of the codes, when the memory joins in
+                "addressing": "centred",  # the cosine about the slots' mean; or the paper's "cosine", or "dot"
+                "temperature": 10.0,  # multiplies the similarity; the paper and its code have 1
+                "start": "kmeans",  # of the codes, when the memory joins in; the paper's code has "uniform"
             },
             "loss": {"lambda_ar": 0.1, "lambda_mem": 0.0025},
             "noise": 0.025,  # the deviation of the Gaussian noise that is added to inputs in training

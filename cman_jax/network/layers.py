@@ -100,14 +100,18 @@ class BatchNorm(nn.Module):
             self.variable("batch_stats", name, start, channels)
             for name, start in (("mean", jnp.zeros), ("variance", jnp.ones))
         ]
+        batches = self.variable("batch_stats", "batches", jnp.zeros, ())
         mean, variance = (moment.value for moment in running)
         if training:
             rows = x.reshape(-1, x.shape[-1])
             sums = jnp.stack([rows.mean(axis=0), jnp.square(rows).mean(axis=0)])
             mean, square = devices.average(sums.reshape(2, self.steps, channels).mean(axis=1))
             variance = jnp.maximum(square - mean**2, 0)
+            # Until there have been ten batches, their plain mean leaves no trace of the starting values.
+            share = jnp.maximum(1 - _MOMENTUM, 1 / (batches.value + 1))
+            batches.value += 1
             for moment, new in zip(running, (mean, variance), strict=True):
-                moment.value = _MOMENTUM * moment.value + (1 - _MOMENTUM) * new
+                moment.value += share * (new - moment.value)
         gain = self.param("scale", nn.initializers.ones, (channels,)) * jax.lax.rsqrt(variance + _EPSILON)
         shift = self.param("bias", nn.initializers.zeros, (channels,)) - mean * gain
         return x * jnp.tile(gain, self.steps) + jnp.tile(shift, self.steps)

@@ -52,7 +52,7 @@ class Network(NamedTuple):
 
         def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
             name, layer = path[-1].key, reduce(getitem, [step.key for step in path[:-1]], shapes)
-            if name in ("bias", "mean", "scale", "variance"):
+            if name in ("bias", "batches", "mean", "scale", "variance"):
                 return np.full(leaf.shape, name in ("scale", "variance"), np.float32)
             values = random.random(leaf.shape, np.float32)
             outputs = layer["bias"].size if "bias" in layer else leaf.shape[-1]
