@@ -70,6 +70,8 @@ def _parser(program: Program) -> argparse.ArgumentParser:
         predict.add_argument(
             "--min-defect-area", metavar="PIXELS", type=float, help="smaller regions raise no alarm"
         )
+    else:
+        predict.add_argument("--overlay", action="store_true", help="also write each video with its heat map")
 
     evaluate = verb(
         "evaluate", "measure a model on labelled data, and write metrics.json and report.html", False

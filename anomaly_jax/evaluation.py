@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from anomaly_jax import metrics
+from anomaly_jax.calibration import Calibration
 from anomaly_jax.data.dataset import Sample, by_class
 from anomaly_jax.data.images import name_of, read_mask, resize_map
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.files import write_json
 from anomaly_jax.progress import progress
-from anomaly_jax.report.gallery import Gallery
+from anomaly_jax.report.figures import Figure
+from anomaly_jax.report.gallery import Gallery, section_of
+from anomaly_jax.report.page import write_report
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,7 @@ class Evaluation:
     outcomes: list[np.ndarray] = field(default_factory=list)
     """For each class, two rows: whether each input raised an alarm, and whether it should have."""
     errors: list[str] = field(default_factory=list)
+    timelines: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, name: str, row: dict[str, float], alarms: np.ndarray, anomalous: np.ndarray) -> None:
         self.classes[name] = row | metrics.alarm_rates(alarms, anomalous)
@@ -62,8 +66,19 @@ class Evaluation:
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             log.info("%s", "\n".join("  ".join(map(str.rjust, row, widths)) for row in table))
 
-    def save(self, folder: Path) -> None:
+    def write(
+        self,
+        folder: Path,
+        calibrations: dict[str, Calibration],
+        note: str = "",
+        more: dict[str, list[Figure]] | None = None,
+        linked: bool = False,
+    ) -> None:
+        """Writes `metrics.json` and `report.html`, with `more` sections of figures after its own."""
         write_json(folder / "metrics.json", self.metrics)
+        figures = self.gallery.figures() | (more or {})
+        write_report(folder, calibrations, figures, self.table(), self.errors, note, linked, self.timelines)
+        log.info("Wrote %s and report.html", folder / "metrics.json")
 
 
 def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
@@ -100,7 +115,7 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
             truth = None
         if truth is not None:
             pixels.add(resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth)
-        result.gallery.add_labelled(verdict, sample, truth)
+        result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
     scores, alarms, anomalous, *terms = np.array(rows).reshape(-1, 3 + len(model.terms)).T
     row = metrics.image_metrics(scores, anomalous > 0) | pixels.compute()
     row |= metrics.aurocs(dict(zip(model.terms, terms, strict=True)), anomalous > 0)

@@ -28,7 +28,7 @@ class FeatureStore:
         self._folder = folder or Path(tempfile.gettempdir())
         self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 (closed by __exit__)
         self._lock = threading.Lock()
-        self._record_bytes = 0
+        self._record_bytes = self._appended = 0
         self.shapes: list[tuple[int, ...]] = []
 
     def __enter__(self) -> Self:
@@ -49,13 +49,18 @@ class FeatureStore:
                 f"{self._folder}: the features need {needed / 1e9:.1f} GB while training, and only "
                 f"{free / 1e9:.1f} GB are free; make room, or choose a workdir on another disk"
             )
-        log.info("Keeping %.2f GB of features in %s while training", needed / 1e9, self._folder)
+        log.info("Keeping %.0f MB of features in %s while training", needed / 1e6, self._folder)
 
-    def append(self, arrays: Iterable[ArrayLike]) -> None:
+    def write(self, index: int, arrays: Iterable[ArrayLike]) -> None:
         record = [np.ascontiguousarray(x, np.float16) for x in arrays]
         if not self.shapes:
             self._reserve(record)
+        self._file.seek(index * self._record_bytes)
         self._file.writelines(x.data for x in record)
+
+    def append(self, arrays: Iterable[ArrayLike]) -> None:
+        self.write(self._appended, arrays)
+        self._appended += 1
 
     def read(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, ...]:
         """The records at `indices`, stacked."""

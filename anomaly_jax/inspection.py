@@ -1,7 +1,5 @@
 """Inspects files, and writes the table and the report of their verdicts."""
 
-import csv
-import io
 import json
 import logging
 from collections import Counter
@@ -11,43 +9,40 @@ from typing import Any
 
 from anomaly_jax.data.listing import expand_folders
 from anomaly_jax.detector import Detector
-from anomaly_jax.files import write_whole
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
 from anomaly_jax.report.page import write_report
+from anomaly_jax.tables import path_cell, table, text_cell, verdict_cells
 
 log = logging.getLogger(__name__)
 
 COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "nearest_normal"
 
 
-def _as_text(cell: str, guard: str) -> str:
-    """Keeps a spreadsheet from reading a name as a formula."""
-    return guard + cell if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-
 def _row(verdict: Prediction) -> list[object]:
     regions = [region._replace(score=round(region.score, 4))._asdict() for region in verdict.regions]
-    names = _as_text(str(verdict.path), "./"), _as_text(verdict.class_name, "'")
-    outcome = verdict.score, verdict.threshold, str(verdict.anomalous).lower()
-    return [*names, *outcome, json.dumps(regions), verdict.nearest_normal, *verdict.terms.values()]
+    names = path_cell(verdict.path), text_cell(verdict.class_name)
+    return [
+        *names,
+        *verdict_cells(verdict),
+        json.dumps(regions),
+        verdict.nearest_normal,
+        *verdict.terms.values(),
+    ]
 
 
 def inspect_files(model: Detector, paths: Sequence[str], out: Path, **options: Any) -> list[str]:
     """Writes `predictions.csv` and `report.html`. Returns a message for each file that was not read."""
     files = list(expand_folders(paths))
-    out.mkdir(parents=True, exist_ok=True)
     errors: list[str] = []
-    table, gallery, counts = io.StringIO(), Gallery(model.view.white), Counter[tuple[str, bool]]()
-    writer = csv.writer(table)
-    writer.writerow(COLUMNS + model.terms)
+    gallery, counts = Gallery(model.view.white), Counter[tuple[str, bool]]()
     verdicts = model.stream(files, on_error=lambda _, error: errors.append(str(error)), **options)
-    for verdict in progress(verdicts, "inspecting", len(files)):
-        writer.writerow(_row(verdict))
-        gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
-        counts[verdict.class_name, verdict.anomalous] += 1
-    write_whole(out / "predictions.csv", table.getvalue().encode(errors="surrogateescape"))
+    with table(out / "predictions.csv", COLUMNS + model.terms) as add_row:
+        for verdict in progress(verdicts, "inspecting", len(files)):
+            add_row(_row(verdict))
+            gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
+            counts[verdict.class_name, verdict.anomalous] += 1
     rows = [
         [name, str(counts[name, False]), str(counts[name, True])] for name in sorted({k for k, _ in counts})
     ]

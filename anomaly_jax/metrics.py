@@ -13,7 +13,7 @@ NAMES = {
     "pixel_ap": "Pixel AP",
     "aupro": "AUPRO",
     "frame_auroc": "Frame AUROC",
-    "frame_auroc_per_video_scaling": "With per-video scaling",
+    "per_video_scaled_auroc": "AUROC with per-video scaling",
     "false_alarm_rate": "False alarms",
     "recall": "Recall",
     "reconstruction_auroc": "Reconstruction AUROC",

@@ -19,7 +19,6 @@ from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.files import write_json
 from anomaly_jax.report.gallery import Gallery
-from anomaly_jax.report.page import write_report
 from anomaly_jax.trained import Trained
 from anomaly_jax.workdir import MODEL, claim
 
@@ -106,7 +105,6 @@ def run(
         return Outcome(_train(method, job), Evaluation())
     with claim(workdir, job.run, overwrite) as finished:
         if finished:
-            log.info("%s is already trained", workdir / MODEL)
             model = method.detector.load(workdir / MODEL)
         else:
             model = replace(_train(method, job), examples=Examples(workdir.resolve() / EXAMPLES), cache=None)
@@ -114,11 +112,10 @@ def run(
             model.save(workdir / MODEL, overwrite=True)
             Examples(workdir / EXAMPLES).keep_only(c.examples_key for c in model.classes.values())
         result = evaluate(replace(model, cache=job.cache), dataset.test)
-        result.save(workdir)
         kept = workdir / _LEAST_NORMAL
-        figures = result.gallery.figures() | (json.loads(kept.read_bytes()) if kept.exists() else {})
-        write_report(workdir, model.calibrations, figures, result.table(), result.errors, dataset.note)
-        log.info("Wrote %s, metrics.json and report.html", workdir / MODEL)
+        result.write(
+            workdir, model.calibrations, dataset.note, json.loads(kept.read_bytes()) if kept.exists() else {}
+        )
     return Outcome(model, result)
 
 

@@ -13,9 +13,12 @@ from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import evaluate
 from anomaly_jax.inspection import inspect_files
-from anomaly_jax.report.page import write_report
 from anomaly_jax.saved_model import check_vacant
 from anomaly_jax.trained import Trained
+from anomaly_jax.video import evaluation as video_evaluation
+from anomaly_jax.video.detector import VideoDetector
+from anomaly_jax.video.footage import read_footage
+from anomaly_jax.video.inspection import inspect_videos
 
 log = logging.getLogger(__name__)
 
@@ -43,21 +46,20 @@ def _train(commands: Commands, args: Namespace) -> list[str]:
     return commands.train(config, args.changes, args.data, workdir, args.overwrite)
 
 
-def _evaluate(model: Detector, args: Namespace) -> list[str]:
-    samples = model.test_samples(args.data)
-    args.out.mkdir(parents=True, exist_ok=True)
-    result = evaluate(model, samples)
-    result.save(args.out)
-    write_report(args.out, model.calibrations, result.gallery.figures(), result.table(), result.errors)
-    log.info("Wrote %s and report.html", args.out / "metrics.json")
+def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
+    if isinstance(model, Detector):
+        result = evaluate(model, model.test_samples(args.data))
+    else:
+        result = video_evaluation.evaluate(model, read_footage(args.data, for_testing=True).test)
+    result.write(args.out, model.calibrations)
     return result.errors
 
 
-def _predict_or_evaluate(model: Trained, args: Namespace) -> list[str]:
-    if not isinstance(model, Detector):
-        raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
-    if args.verb == "evaluate":
-        return _evaluate(model, args)
+def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
+    if isinstance(model, VideoDetector):
+        return inspect_videos(model, args.paths, args.out, args.overlay)
+    if getattr(args, "overlay", False):
+        raise UserError(f"{args.model}: is a model of images, and --overlay is for video")
     options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
     return inspect_files(model, args.paths, args.out, **options)
 
@@ -69,7 +71,10 @@ def execute(commands: Commands, args: Namespace) -> list[str]:
         return _train(commands, args)
     model = commands.load(args.model)
     if args.verb in ("predict", "evaluate"):
-        return _predict_or_evaluate(model, args)
+        if not isinstance(model, Detector | VideoDetector):
+            raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
+        args.out.mkdir(parents=True, exist_ok=True)
+        return (_predict if args.verb == "predict" else _evaluate)(model, args)
     check_vacant(args.out, args.overwrite)
     if args.verb == "extend":
         model = model.extend(args.data)  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from PIL import Image
 
 from anomaly_jax.data.images import resize_image, resize_map
 
@@ -67,6 +68,13 @@ class View:
         if ignored is not None:
             canvas = np.where(resize_map(ignored, *canvas.shape[:2])[..., None] > 0, np.float32(0.5), canvas)
         return [canvas[top : top + self.height, left : left + self.width] for top in tops for left in lefts]
+
+    def grey_bytes(self, pixels: np.ndarray) -> np.ndarray:
+        """A whole image in 8-bit grey."""
+        if pixels.dtype == np.uint16:
+            pixels = np.rint(255 * self.cut(pixels)[0].clip(0, 1)).astype(np.uint8)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).convert("L")
+        return np.asarray(image.resize((self.width, self.height), Image.Resampling.BILINEAR))
 
     def join(self, grids: Sequence[Float[Array, "h w d"]], tiles: Tiles) -> Float[Array, "H W d"]:
         """One grid of features from those of the tiles that `cut` made."""

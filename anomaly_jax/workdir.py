@@ -1,6 +1,7 @@
 """A run's folder, which belongs to one config and one set of training images."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from anomaly_jax import saved_model
 from anomaly_jax.data.listing import RUN_FILE
 from anomaly_jax.errors import UserError
 from anomaly_jax.files import write_json
+
+log = logging.getLogger(__name__)
 
 MODEL, CHECKPOINTS = "model", "checkpoints"
 
@@ -55,6 +58,8 @@ def claim(workdir: Path, run: str, overwrite: bool) -> Iterator[bool]:
     except Timeout as error:
         raise UserError(f"{workdir}: another run is using this folder") from error
     try:
-        yield _prepare(workdir, run, overwrite)
+        finished = _prepare(workdir, run, overwrite)
+        log.info("%s %s", workdir / MODEL, "is already trained" if finished else "will hold the model")
+        yield finished
     finally:
         lock.release()

@@ -4,10 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cman_jax.api import ImageModel, Prediction, UserError, VectorModel, fit, load
+    from cman_jax.api import ImageModel, Prediction, UserError, VectorModel, VideoModel, events, fit, load
     from cman_jax.outliers import CMAN
 
-__all__ = ["CMAN", "ImageModel", "Prediction", "UserError", "VectorModel", "fit", "load"]
+__all__ = [
+    "CMAN",
+    "ImageModel",
+    "Prediction",
+    "UserError",
+    "VectorModel",
+    "VideoModel",
+    "events",
+    "fit",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

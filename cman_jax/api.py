@@ -16,22 +16,50 @@ from anomaly_jax.prediction import Prediction
 from anomaly_jax.run import Method, complete, run
 from anomaly_jax.saved_model import read_manifest
 from anomaly_jax.verbs import Commands
+from anomaly_jax.video.events import events
+from anomaly_jax.video.footage import Footage, read_footage
+from anomaly_jax.video.frames import SUFFIXES, has_video_files
 from cman_jax import settings
 from cman_jax.benchmark import run_benchmark, tasks_of
 from cman_jax.core import CmanModel
 from cman_jax.images.model import ImageModel
 from cman_jax.images.training import train
 from cman_jax.vectors import VectorModel, fit_vectors
+from cman_jax.video.model import VideoModel
+from cman_jax.video.run import run_video
 
-__all__ = ["COMMANDS", "METHOD", "ImageModel", "Prediction", "UserError", "VectorModel", "fit", "load"]
+__all__ = [
+    "COMMANDS",
+    "METHOD",
+    "ImageModel",
+    "Prediction",
+    "UserError",
+    "VectorModel",
+    "VideoModel",
+    "events",
+    "fit",
+    "load",
+]
 
 METHOD = Method(ImageModel, settings.check, settings.input_files, train)
 
-_MODELS: dict[str, type[CmanModel]] = {"pixels": ImageModel, "features": ImageModel, "vectors": VectorModel}
+_VIDEO = "clips", "motion"
+_MODELS: dict[str, type[CmanModel]] = {"vectors": VectorModel, **dict.fromkeys(_VIDEO, VideoModel)}
 
 
-def _default_config(_data: Any) -> str:
-    return "cman_images"
+def _default_config(data: Any) -> str:
+    """Video files and lists of clips are known by sight. Frames look like any other images."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, str | os.PathLike):
+        path = Path(first).expanduser()
+        is_video = has_video_files(path) if path.is_dir() else path.suffix.lower() in SUFFIXES
+    else:
+        is_video = getattr(first, "ndim", 0) > (4 if first is data else 3)
+    return "cman_video" if is_video else "cman_images"
+
+
+def _read_videos(config: ConfigDict, data: Any) -> Footage:
+    return read_footage(named_data(config.dataset) if data is None else data)
 
 
 def _read_images(config: ConfigDict, data: Data | None) -> Labelled | Dataset:
@@ -45,6 +73,8 @@ def _command(
     config: ConfigSource, changes: Mapping[str, Any], data: str | None, workdir: Path, overwrite: bool
 ) -> list[str]:
     config = METHOD.configure(config, changes)
+    if config.input in _VIDEO:
+        return run_video(config, _read_videos(config, data), workdir, overwrite).evaluation.errors
     images = _read_images(config, data)
     if isinstance(images, Labelled) or config.per_class or config.normal_classes:
         return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite).errors
@@ -62,21 +92,25 @@ def fit(
     """Learns what is normal, and calibrates the threshold.
 
     Args:
-        data: a folder; good images as paths, PIL images or arrays; or feature vectors as one array of
-            the shape (n, features). Without it, the config's data set.
-        config: the name of a shipped config, a config file, or a ConfigDict; by default, `cman_images`.
+        data: a folder; good images as paths, PIL images or arrays; normal videos as paths or arrays of
+            frames; or feature vectors as one array of the shape (n, features). Without it, the config's
+            data set.
+        config: the name of a shipped config, a config file, or a ConfigDict. By default, `cman_video` for
+            video files and lists of clips, and `cman_images` for all else.
         workdir: where to checkpoint and resume, and to write the model, its metrics and its report.
         overwrite: whether to replace another run's model in `workdir`.
         **changes: settings of the config, such as `false_alarm_rate=0.01`, or `normal_classes="3"` to
             choose the class of a benchmark.
 
     Returns:
-        An `ImageModel` or a `VectorModel`.
+        An `ImageModel`, a `VideoModel` or a `VectorModel`.
     """
     config, folder = (
         METHOD.configure(config or _default_config(data), changes),
         None if workdir is None else Path(workdir),
     )
+    if config.input in _VIDEO:
+        return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
     if len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
         return fit_vectors(config, data, folder, overwrite)
     images = _read_images(config, data)

@@ -15,7 +15,6 @@ from anomaly_jax.data.dataset import Dataset, by_class
 from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.metrics import aurocs
-from anomaly_jax.report.page import write_report
 from anomaly_jax.run import Method, run
 from cman_jax import baselines
 from cman_jax.images.model import ImageModel
@@ -73,7 +72,5 @@ def run_benchmark(
     note = f"{note} One model for each class, after the last of {config.num_epochs} epochs.".strip()
     log.info("\n%s", note)
     total.log()
-    total.save(workdir)
-    write_report(workdir, calibrations, {}, total.table(), total.errors, note, linked=True)
-    log.info("Wrote %s, report.html and a folder for each class", workdir / "metrics.json")
+    total.write(workdir, calibrations, note, linked=True)
     return total

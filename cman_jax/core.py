@@ -41,7 +41,7 @@ class Core:
     """A trained network, with its linear ends if it reads vectors."""
 
     def __init__(self, config: ConfigDict, arrays: Tree) -> None:
-        self._names = term_names(config)
+        self.terms = term_names(config)
         self._subspace = Subspace(**arrays["subspace"]) if "subspace" in arrays else None
         self._scorer = Scorer(build(config, tuple(arrays["shape"].tolist())), arrays["network"])
         self.batch_size = self._scorer.batch_size
@@ -55,7 +55,7 @@ class Core:
         else:
             scored = self._scorer(samples)
             pull = samples - scored.x_hat
-        return Assessment({name: getattr(scored, name) for name in self._names}, scored.z, scored.x_hat, pull)
+        return Assessment({name: getattr(scored, name) for name in self.terms}, scored.z, scored.x_hat, pull)
 
 
 def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Tree:

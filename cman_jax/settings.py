@@ -16,7 +16,7 @@ def published() -> ConfigDict:
     return ConfigDict(
         {
             "method": "cman",
-            "input": "pixels",  # or the "features" of a backbone, or the user's own "vectors"
+            "input": "pixels",  # or "features" of images; "clips" or "motion" of video; or own "vectors"
             "dataset": "",  # used without --data
             "protocol": 2,  # of a labelled benchmark: 1 splits a class 80 to 20; 2 keeps the official split
             "normal_classes": "",  # of a benchmark, such as "3" or "cat,dog"; empty for all
@@ -27,8 +27,8 @@ def published() -> ConfigDict:
             "false_alarm_rate": 0.02,
             "holdout": (0.1, 0.1),  # the least and the most of the good data that is kept back to calibrate
             "view": {
-                "size": 28,  # pixels: the side of the input; features: the most that it may be
-                "channels": 1,  # pixels: 1 for grey, 3 for colour
+                "size": 28,  # pixels: the input's side; features: the most it may be; motion: its mean side
+                "channels": 1,  # pixels and clips: 1 for grey, 3 for colour
             },
             "features": {
                 "backbone": "dinov2_base_registers",
@@ -36,7 +36,23 @@ def published() -> ConfigDict:
                 "class_token": 0.8,  # the weights of the other two parts
                 "thumbnail": 1.7,
             },
-            "subspace": {  # for every input but pixels
+            "clips": {
+                "frame": (256, 384),  # the height and width that frames are scaled to
+                "length": 16,  # of a clip, in frames
+                "stride": 1,  # from one clip to the next
+                "sample_length": 8,  # a clip is cut into samples of this many frames
+                "patch": 32,  # and of this side; 0 for whole frames
+                "patch_stride": 16,
+                "foreground": False,  # black out the background
+            },
+            "motion": {
+                "gap": 2,  # flow is measured over this many frames, backwards and forwards
+                "smoothing": 3,  # scores are averaged over this many frames on each side
+                "places": 128,  # the busiest of a frame are scored
+            },
+            "samples": 50_000,  # video: the most that are drawn to train on
+            "worst": 0,  # video: a frame's score is the mean of this many of its samples; 0 for all
+            "subspace": {  # for features, motion and vectors
                 "rank": 512,  # the autoencoder sees this many principal components
                 "shrinkage": 0.1,  # the share of the features' mean variance that is added to each error's
             },
@@ -52,7 +68,7 @@ def published() -> ConfigDict:
                 "enabled": True,
                 "slots": 100,
                 "threshold": 0.005,  # λ
-                "addressing": "centred",  # the cosine about the slots' mean; or the paper's "cosine", or "dot"
+                "addressing": "centred",  # cosine about the slots' mean; the paper's "cosine"; or "dot"
                 "temperature": 10.0,  # multiplies the similarity; the paper and its code have 1
                 "start": "kmeans",  # of the codes, when the memory joins in; the paper's code has "uniform"
             },
@@ -61,7 +77,7 @@ def published() -> ConfigDict:
             "schedule": "two_step",  # or "algorithm_1", "alternating" or "one_step"
             "num_epochs": 100,  # of both steps together
             "batch_size": 64,
-            "learning_rate": 2e-3,  # the paper is silent; at the 2e-4 of its code, a short run learns too little
+            "learning_rate": 2e-3,  # the paper is silent; at its code's 2e-4, a short run learns little
             "beta1": 0.5,
             "checkpoint_seconds": 60.0,
             "score": {"reconstruction": 1.0, "density": 1.0},  # the weights of the scaled terms
@@ -71,7 +87,7 @@ def published() -> ConfigDict:
 
 
 _CHOICES = {
-    "input": ("pixels", "features", "vectors"),
+    "input": ("pixels", "features", "clips", "motion", "vectors"),
     "protocol": (1, 2),
     "precision": PRECISIONS,
     "view.channels": (1, 3),
@@ -81,7 +97,8 @@ _CHOICES = {
     "schedule": ("two_step", "algorithm_1", "alternating", "one_step"),
 }
 _POSITIVE = {"size", "rank", "shrinkage", "code", "bins", "slots", "temperature", "zoom", "learning_rate"}
-_POSITIVE |= {"num_epochs", "batch_size"}
+_POSITIVE |= {"num_epochs", "batch_size", "length", "stride", "sample_length", "patch_stride", "gap"}
+_POSITIVE |= {"places", "samples"}
 
 
 def _whole_numbers(values: object) -> bool:
@@ -104,6 +121,17 @@ def check(config: ConfigDict) -> None:
     require(_whole_numbers(config.estimator.channels), "estimator.channels must be like (32, 32)")
     require(config.features.layer < 12, "features.layer must lie from 0 to 11")
     require(config.view.size >= 14 or config.input != "features", "view.size must be at least 14")
+    require(config.view.size >= 64 or config.input != "motion", "view.size must be at least 64")
+    require(config.motion.smoothing >= config.motion.gap, "motion.smoothing must be at least motion.gap")
+    clips = config.clips
+    require(
+        _whole_numbers(clips.frame) and len(clips.frame) == 2 and min(clips.frame) >= clips.patch,
+        "clips.frame must be a height and a width, each at least clips.patch",
+    )
+    require(
+        clips.length % clips.sample_length == 0 and clips.stride <= clips.length,
+        "clips.length must be a multiple of clips.sample_length, and at least clips.stride",
+    )
     require(config.batch_size > 1, "batch_size must be at least 2, for batch normalisation")
     require(config.beta1 < 1, "beta1 must be below 1")
     require(

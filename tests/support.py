@@ -1,10 +1,14 @@
 """Small inputs and settings that many tests share."""
 
+import csv
+import gzip
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -49,3 +53,60 @@ def python(*args, **env):
     done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def command_runner(main, capsys):
+    """A function that runs a command, and returns its status and its error lines."""
+
+    def run(*args):
+        status = main([str(arg) for arg in args])
+        return status, [line for line in capsys.readouterr().err.splitlines() if line.startswith("error")]
+
+    return run
+
+
+def rows_in(folder, name="predictions.csv"):
+    with (folder / name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def metrics_in(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def write_idx(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data = np.array([0x800 + array.ndim, *array.shape], ">u4").tobytes() + array.astype(np.uint8).tobytes()
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+
+
+def write_video(path, frames, codec="ffv1", pixels="gray", **options):
+    """Lossless, by default."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(
+            codec, 10, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels
+        )
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+        container.mux(stream.encode())
+    return path
+
+
+def street(seed, length=60, runner=range(0)):
+    """Three figures walk across a grey scene. In the frames of `runner`, a fourth goes three times as fast."""
+    random, scene = np.random.default_rng(seed), np.random.default_rng(0)
+    frames = scene.integers(100, 130, (24, 32)).repeat(4, 0).repeat(4, 1) + random.normal(
+        0, 1, (length, 96, 128)
+    )
+    figure = scene.integers(0, 256, (6, 4)).repeat(4, 0).repeat(4, 1)
+    for top, speed, shown in [
+        (4, 1, range(length)),
+        (36, -1, range(length)),
+        (68, 1, range(length)),
+        (52, 3, runner),
+    ]:
+        start = random.integers(128) if shown is not runner else 8 - 3 * runner.start
+        for t in shown:
+            frames[t, top : top + 24][:, (start + speed * t + np.arange(16)) % 128] = figure
+    return frames.clip(0, 255).astype(np.uint8)

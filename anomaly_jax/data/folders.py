@@ -42,16 +42,16 @@ def _exact_role(folder: Path) -> str | None:
     return next((role for role, names in _ROLES.items() if "".join(_words(folder)) in names), None)
 
 
-def _role(folder: Path) -> str | None:
-    """What a folder's name says that it holds. One word for a defect, as in `bad_caps`, is enough."""
-    if role := _exact_role(folder):
+def folder_role(folder: Path, exact: bool = False) -> str | None:
+    """What a folder's name says that it holds. Unless `exact`, one word will do, as in `bad_caps`."""
+    if (role := _exact_role(folder)) or exact:
         return role
     is_class = any(_exact_role(child) in ("train", "good") for child in folders_in(folder))
     return "defect" if _DEFECT & set(_words(folder)) and not is_class else None
 
 
 def _children(folder: Path) -> dict[Path, str | None]:
-    return {child: _role(child) for child in folders_in(folder) if images_under(child)}
+    return {child: folder_role(child) for child in folders_in(folder) if images_under(child)}
 
 
 def _leave_out(paths: list[Path], why: str) -> None:

@@ -23,7 +23,7 @@ def _suffixes() -> set[str]:
     }
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
     """What is not hidden, with 2.png before 10.png."""
 
     def key(path: Path) -> tuple[list[str], str]:
@@ -36,13 +36,13 @@ def _entries(folder: Path) -> list[Path]:
 
 def images_in(folder: Path) -> list[Path]:
     """The image files directly in `folder`."""
-    return [p for p in _entries(folder) if p.suffix.lower() in _suffixes() and not p.is_dir()]
+    return [p for p in entries(folder) if p.suffix.lower() in _suffixes() and not p.is_dir()]
 
 
 def folders_in(folder: Path) -> list[Path]:
     """The folders directly in `folder`, but for runs, and for links that lead back up."""
     here = folder.resolve()
-    folders = (p for p in _entries(folder) if p.is_dir() and not (p / RUN_FILE).exists())
+    folders = (p for p in entries(folder) if p.is_dir() and not (p / RUN_FILE).exists())
     return [p for p in folders if not here.is_relative_to(p.resolve())]
 
 

@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.images import ImageSource
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.report.figures import Figure, figure
 
 FALSE_ALARMS, MISSES = "Worst false alarms", "Worst misses"
-FOUND, PASSED = "Defects found", "Good images passed"
+FOUND, PASSED = "Defects found", "Good ones passed"
 ANOMALOUS, NEAR = "Most anomalous", "Passed, nearest to the threshold"
 LEAST_NORMAL = "Training images that look least normal"
 _PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2, LEAST_NORMAL: 5}
 _PER_SECTION = 30
+
+
+def section_of(defective: bool, alarm: bool) -> str:
+    return ((PASSED, FALSE_ALARMS), (MISSES, FOUND))[defective][alarm]
 
 
 class _Entry(NamedTuple):
@@ -28,8 +31,11 @@ class _Entry(NamedTuple):
 class Gallery:
     """Sections of figures, in which each class has its share."""
 
-    def __init__(self, white: int | None = None) -> None:
-        self._white = white
+    def __init__(self, white: int | None = None, per_class: int | None = None) -> None:
+        self._white, self._room = (
+            white,
+            {section: per_class or usual for section, usual in _PER_CLASS.items()},
+        )
         self._entries: dict[str, dict[str, list[_Entry]]] = {section: {} for section in _PER_CLASS}
 
     def add(
@@ -37,16 +43,17 @@ class Gallery:
     ) -> None:
         rank = verdict.score / verdict.threshold * (1 if section == MISSES else -1)
         entries = self._entries[section].setdefault(verdict.class_name, [])
-        if len(entries) == _PER_CLASS[section] and rank >= entries[-1].rank:
+        if len(entries) == self._room[section] and rank >= entries[-1].rank:
             return
         # A copy holds none of the full-size arrays that the verdict may have cached.
         entries.append(_Entry(rank, replace(verdict), source, truth))
         entries.sort(key=lambda entry: entry.rank)
-        del entries[_PER_CLASS[section] :]
+        del entries[self._room[section] :]
 
-    def add_labelled(self, verdict: Prediction, sample: Sample, truth: np.ndarray | None) -> None:
-        section = ((PASSED, FALSE_ALARMS), (MISSES, FOUND))[sample.anomalous][verdict.anomalous]
-        self.add(section, verdict, sample.image, truth)
+    def merge(self, other: "Gallery") -> None:
+        for section, classes in other._entries.items():
+            for entry in (entry for entries in classes.values() for entry in entries):
+                self.add(section, *entry[1:])
 
     def figures(self) -> dict[str, list[Figure]]:
         """The sections that have any, the worst first."""

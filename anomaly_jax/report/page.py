@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -18,6 +19,7 @@ def write_report(
     errors: Sequence[str] = (),
     note: str = "",
     linked: bool = False,
+    timelines: Sequence[dict[str, Any]] = (),
 ) -> None:
     """Writes `report.html`, one file that needs no network. The first row of `table` is its header.
 
@@ -25,6 +27,12 @@ def write_report(
     """
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     page = environment.get_template("report.html").render(
-        calibrations=calibrations, figures=figures, table=table, errors=errors, note=note, linked=linked
+        calibrations=calibrations,
+        figures=figures,
+        table=table,
+        errors=errors,
+        note=note,
+        linked=linked,
+        timelines=timelines,
     )
     write_whole(folder / "report.html", page.encode(errors="replace"))

@@ -36,6 +36,11 @@ class Inputs(Protocol):
         """A sample and a tracer for each of up to `batch_size` views."""
 
 
+def mix_channels(views: Float[np.ndarray, "... 3"], channels: int) -> Float[np.ndarray, "... channels"]:
+    """In colour or in grey, and in the float16 that training keeps."""
+    return (views if channels == 3 else views @ np.full((3, 1), 1 / 3, np.float32)).astype(np.float16)
+
+
 def _pixel_errors(x: np.ndarray, x_hat: np.ndarray, pull: np.ndarray) -> np.ndarray:
     return (pull * (x - x_hat)).sum(axis=-1)
 
@@ -44,13 +49,11 @@ class Pixels:
     """The image itself, in grey or in colour."""
 
     def __init__(self, config: ConfigDict) -> None:
-        self._mix = (
-            np.eye(3, dtype=np.float32) if config.view.channels == 3 else np.full((3, 1), 1 / 3, np.float32)
-        )
+        self._channels = config.view.channels
         self.batch_size = 64
 
     def __call__(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Tracer]]:
-        samples = (np.stack(views) @ self._mix).astype(np.float16)
+        samples = mix_channels(np.stack(views), self._channels)
         return samples, [partial(_pixel_errors, x) for x in samples]
 
 

@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 
@@ -6,23 +5,12 @@ import pytest
 
 import rdcfa_jax
 from rdcfa_jax.main import main
-from tests.support import SMALL_PUBLISHED, flags, images_of, python, save, scores
+from tests.support import SMALL_PUBLISHED, command_runner, flags, images_of, python, rows_in, save, scores
 
 
 @pytest.fixture
 def cli(capsys):
-    """Runs a command, and returns its status and its error lines."""
-
-    def run(*args):
-        status = main([str(arg) for arg in args])
-        return status, [line for line in capsys.readouterr().err.splitlines() if line.startswith("error")]
-
-    return run
-
-
-def rows_in(folder):
-    with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+    return command_runner(main, capsys)
 
 
 def test_predict_keeps_the_order_and_names_what_it_cannot_read(cli, any_run, any_model, parts, tmp_path):

@@ -1,0 +1,38 @@
+"""A video's score over time, in memory that does not grow with its length."""
+
+from typing import Any
+
+import numpy as np
+
+from anomaly_jax.video.survey import runs
+
+_POINTS = 1000
+_HEIGHT = 100
+
+
+class Timeline:
+    """Keeps the highest score of each span of frames, so that no alarm is lost as the spans widen."""
+
+    def __init__(self, name: str, threshold: float) -> None:
+        self._name, self._threshold = name, threshold
+        self._peaks: list[float] = []
+        self._span, self._frames = 1, 0
+
+    def add(self, score: float) -> None:
+        if self._frames == _POINTS * self._span:
+            self._peaks, self._span = np.reshape(self._peaks, (-1, 2)).max(axis=1).tolist(), 2 * self._span
+        self._peaks.append(max(score, self._peaks.pop()) if self._frames % self._span else score)
+        self._frames += 1
+
+    def plot(self, labels: np.ndarray | None = None) -> dict[str, Any]:
+        """What the page draws, in frames across and from 0 to 100 downwards."""
+        top = 1.05 * max([2 * self._threshold, *self._peaks])
+        heights = (_HEIGHT * (1 - score / top) for score in self._peaks)
+        return {
+            "name": self._name,
+            "frames": self._frames,
+            "top": top,
+            "points": " ".join(f"{(i + 0.5) * self._span:.1f},{y:.1f}" for i, y in enumerate(heights)),
+            "threshold": round(_HEIGHT * (1 - self._threshold / top), 1),
+            "labelled": [] if labels is None else runs(labels),
+        }

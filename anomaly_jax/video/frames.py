@@ -1,0 +1,86 @@
+"""The one place where a video file, a folder of frames or a stream of them becomes pixels."""
+
+import os
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from anomaly_jax.data.images import MAX_PIXELS, ImageSource, name_of, read_image
+from anomaly_jax.data.listing import entries, folders_in, images_in
+from anomaly_jax.errors import UnreadableImage, UserError
+from anomaly_jax.extras import import_extra
+
+VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
+
+SUFFIXES = {".3gp", ".asf", ".avi", ".flv", ".h264", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4"}
+SUFFIXES |= {".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
+_USUAL_RATE = Fraction(25)
+
+
+def video_files_in(folder: Path) -> list[Path]:
+    return [path for path in entries(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+
+
+def has_video_files(folder: Path) -> bool:
+    """At any depth."""
+    return bool(video_files_in(folder)) or any(map(has_video_files, folders_in(folder)))
+
+
+def videos_under(folder: Path) -> list[Path]:
+    """Video files and folders of frames, at any depth. Pictures beside video files are not frames."""
+    own = video_files_in(folder) or [folder] * bool(images_in(folder))
+    inner = (child for child in folders_in(folder) if not child.name.endswith("_gt"))
+    return own + [video for child in inner for video in videos_under(child)]
+
+
+def expand_videos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
+    """Replaces each folder by the videos under it."""
+    for path in map(Path, paths):
+        if not (videos := videos_under(path) if path.is_dir() else [path]):
+            raise UserError(f"{path}: holds no video files or frames")
+        yield from videos
+
+
+def _decode(path: Path) -> Iterator[np.ndarray]:
+    av, count = import_extra("av", "video"), 0
+    try:
+        # Given an open file, FFmpeg cannot take its name for a URL or a pattern.
+        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "file"}) as container:
+            if not container.streams.video:
+                raise ValueError("it holds no video")
+            stream = container.streams.video[0]
+            if stream.width * stream.height > MAX_PIXELS:
+                raise ValueError(f"its frames are past the limit of {MAX_PIXELS:,} pixels")
+            for packet in container.demux(stream):
+                if packet.is_corrupt:
+                    raise ValueError("it is cut off or damaged")
+                for frame in packet.decode():
+                    yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                    count += 1
+    except (av.FFmpegError, OSError, ValueError) as error:
+        place, reason = f" past frame {count}" * bool(count), getattr(error, "strerror", None) or error
+        raise UnreadableImage(f"{path}: cannot be read{place} ({reason})") from error
+
+
+def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
+    """Upright frames, as `read_image` gives them, one at a time. There is at least one."""
+    name, count = name_of(source), 0  # type: ignore[arg-type]
+    if name is None:
+        frames: Iterator[np.ndarray] = map(read_image, source)  # type: ignore[arg-type]
+    else:
+        frames = map(read_image, images_in(Path(name))) if Path(name).is_dir() else _decode(Path(name))
+    for frame in frames:
+        yield frame
+        count += 1
+    if not count:
+        raise UnreadableImage(f"{name or 'a video in memory'}: has no frames")
+
+
+def frame_rate(path: Path) -> Fraction:
+    """Frames a second; 25 for a folder, or for a file that does not say."""
+    if path.is_dir():
+        return _USUAL_RATE
+    with path.open("rb") as file, import_extra("av", "video").open(file) as container:
+        return container.streams.video[0].average_rate or _USUAL_RATE

@@ -1,0 +1,89 @@
+"""Watches videos, and writes the tables and the report of their verdicts."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from anomaly_jax.errors import UnreadableImage
+from anomaly_jax.progress import progress
+from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
+from anomaly_jax.report.page import write_report
+from anomaly_jax.report.timeline import Timeline
+from anomaly_jax.tables import AddRow, path_cell, table, verdict_cells
+from anomaly_jax.video.detector import VideoDetector
+from anomaly_jax.video.events import Event, FramePrediction, events
+from anomaly_jax.video.frames import expand_videos, frame_rate
+from anomaly_jax.video.overlay import overlay
+
+log = logging.getLogger(__name__)
+
+_LISTED_EVENTS = 200
+
+
+class _Inspection:
+    """What the report keeps of the videos that go by."""
+
+    def __init__(self, model: VideoDetector, add_row: AddRow) -> None:
+        self._model, self._add_row = model, add_row
+        self.gallery, self.timelines, self.errors = Gallery(model.view.white), list[Timeline](), list[str]()
+
+    def verdicts(self, path: Path, overlay_path: Path | None) -> Iterator[FramePrediction]:
+        """Those of the frames that can be read."""
+        [calibration] = self._model.calibrations.values()
+        timeline, shown = Timeline(str(path), calibration.threshold), Gallery(per_class=1)
+        with ExitStack() as stack:
+            draw: Callable[..., None] | None = None
+            try:
+                for frame, verdict in progress(
+                    self._model.watch(path), f"watching {path.name}", unit="frame"
+                ):
+                    if verdict.frame == 0:
+                        self.timelines.append(timeline)
+                        draw = overlay_path and stack.enter_context(
+                            overlay(overlay_path, frame_rate(path), self._model.view.white)
+                        )
+                    if draw:
+                        draw(frame, verdict)
+                    self._add_row(
+                        [path_cell(path), verdict.frame, *verdict_cells(verdict), *verdict.terms.values()]
+                    )
+                    timeline.add(verdict.score)
+                    named = replace(verdict, path=f"{path}, frame {verdict.frame}")
+                    shown.add(ANOMALOUS if verdict.anomalous else NEAR, named, frame)
+                    yield verdict
+            except UnreadableImage as error:
+                self.errors.append(str(error))
+        self.gallery.merge(shown)
+
+
+def inspect_videos(
+    model: VideoDetector, paths: Sequence[str], out: Path, overlays: bool = False
+) -> list[str]:
+    """Writes `predictions.csv`, `events.csv` and `report.html`. Returns a message per bad video."""
+    videos, listed, count = list(expand_videos(paths)), list[Event](), 0
+    columns = "path", "frame", "score", "threshold", "anomalous", *model.terms
+    with (
+        table(out / "predictions.csv", columns) as add_row,
+        table(out / "events.csv", Event._fields) as add_event,
+    ):
+        inspection = _Inspection(model, add_row)
+        for number, path in enumerate(videos, start=1):
+            overlay_path = out / "overlays" / f"{number}-{path.stem}.mp4" if overlays else None
+            for event in events(inspection.verdicts(path, overlay_path)):
+                add_event([path_cell(path), *event[1:-1], json.dumps(event.box)])
+                listed, count = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS], count + 1
+    rows = [[str(e.path), *map(str, (e.start, e.end, e.peak)), f"{e.score:.2f}", str(e.box)] for e in listed]
+    write_report(
+        out,
+        model.calibrations,
+        inspection.gallery.figures(),
+        [["Events, the worst first", "Start", "End", "Peak", "Score", "Box"], *rows] if rows else [],
+        inspection.errors,
+        f"Events: {count}.",
+        timelines=[timeline.plot() for timeline in inspection.timelines],
+    )
+    log.info("Events: %d. Wrote %s, events.csv and report.html", count, out / "predictions.csv")
+    return inspection.errors

@@ -1,0 +1,66 @@
+"""The paper's samples: clips of pixels, whole or in patches."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from ml_collections import ConfigDict
+from numpy.lib.stride_tricks import sliding_window_view
+
+from anomaly_jax.extras import import_extra
+from anomaly_jax.views import View
+from cman_jax.images.inputs import mix_channels
+from cman_jax.video.pieces import Piece
+
+_DIFFERENCE, _DILATIONS = 128 / 255, 5
+
+
+def foregrounds(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Blacks out what matches the background that a mixture of Gaussians has learnt so far."""
+    cv2 = import_extra("cv2", "video")
+    mixture = cv2.createBackgroundSubtractorMOG2()
+    for frame in frames:
+        mixture.apply(np.rint(255 * frame.clip(0, 1)).astype(np.uint8))
+        differs = np.abs(frame - mixture.getBackgroundImage() / np.float32(255)).sum(axis=-1) > _DIFFERENCE
+        yield frame * cv2.dilate(differs.astype(np.uint8), None, iterations=_DILATIONS)[..., None]
+
+
+class Clips:
+    """A piece is a clip. It is cut into as many samples as fit in time, and into overlapping patches."""
+
+    def __init__(self, config: ConfigDict, view: View) -> None:
+        self._options, self._view, self._channels = config.clips, view, config.view.channels
+        length, patch = self._options.length, self._options.patch
+        self._patch = (patch, patch) if patch else (view.height, view.width)
+        rows, columns = (
+            (side - size) // self._options.patch_stride + 1
+            for side, size in zip((view.height, view.width), self._patch, strict=True)
+        )
+        self.grid, self._cells = (
+            (rows, columns),
+            np.tile(np.arange(rows * columns), length // self._options.sample_length),
+        )
+        self.delay, self.samples_per_frame = (
+            length + self._options.stride - 2,
+            len(self._cells) / self._options.stride,
+        )
+
+    def _piece(self, start: int, frames: Iterable[np.ndarray]) -> Piece:
+        clip, length, stride = np.stack(list(frames)), self._options.sample_length, self._options.patch_stride
+        span = range(start, start + len(clip))
+        clip = np.pad(clip, [(0, self._options.length - len(clip)), *[(0, 0)] * 3], mode="edge")
+        shape = length, *self._patch, self._channels
+        samples = sliding_window_view(clip, shape)[::length, ::stride, ::stride].reshape(-1, *shape)
+        return Piece(span, samples, self._cells, np.ones(len(samples)))
+
+    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Piece]:
+        views: Iterable[np.ndarray] = (self._view.cut(frame)[0] for frame in frames)
+        recent: deque[np.ndarray] = deque(maxlen=self._options.length)
+        start, cut = 0, False
+        for count, view in enumerate(foregrounds(views) if self._options.foreground else views, start=1):
+            recent.append(mix_channels(view, self._channels))
+            start = count - len(recent)
+            if cut := len(recent) == recent.maxlen and start % self._options.stride == 0:
+                yield self._piece(start, recent)
+        if not cut:
+            yield self._piece(start, recent)

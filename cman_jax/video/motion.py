@@ -1,0 +1,81 @@
+"""The default's samples: the motion around the busiest places of each frame."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import ConfigDict
+
+from anomaly_jax.extras import import_extra
+from anomaly_jax.views import View
+from cman_jax.video.pieces import Piece
+
+CELL = 8
+"""The side of a place, in pixels of the view."""
+_FINE = CELL // 2
+_WINDOW = 5
+"""The side of the mean that gives a place its motion, in half places."""
+_STILL, _MOVING = 1.8, 7.8
+"""Changes of grey level, out of 255, between which flow goes from being ignored to counting in full."""
+_CHANNELS = np.array([1.0, 0.3, 0.3, 0.5], np.float32)
+"""The weights of speed, of its two components, and of the share of a place that moves."""
+_AROUND = np.array([-2, 0, 2])
+_NEARNESS = np.outer(*[np.array([0.5, 1, 0.5], np.float32)] * 2)[..., None]
+_POSITION = 0.5
+
+
+class Motion:
+    """Describes a place by the optical flow in it and around it, and by where it is."""
+
+    def __init__(self, config: ConfigDict, view: View) -> None:
+        self._cv2, self._view = import_extra("cv2", "video"), view
+        self._gap, self._smoothing = config.motion.gap, config.motion.smoothing
+        self.grid = view.height // CELL, view.width // CELL
+        self._count = min(config.motion.places, self.grid[0] * self.grid[1])
+        self.delay, self.samples_per_frame = self._gap + self._smoothing, float(self._count)
+
+    def _shrink(self, values: np.ndarray) -> np.ndarray:
+        return self._cv2.resize(values, None, fx=1 / _FINE, fy=1 / _FINE, interpolation=self._cv2.INTER_AREA)
+
+    def _field(
+        self, flow: object, before: np.ndarray, now: np.ndarray, after: np.ndarray
+    ) -> Float[np.ndarray, "h w 4"]:
+        """Flow is unreliable where something appears or vanishes, but seldom errs high both backwards and
+        forwards, or where nothing changes. So the slower of the two counts, where the picture changes."""
+        back, forth = (self._shrink(flow.calc(now, other, None)) for other in (before, after))  # type: ignore[attr-defined]
+        slower = np.where((np.hypot(*back.T) < np.hypot(*forth.T)).T[..., None], -back, forth) / self._gap
+        change = self._shrink(np.minimum(*(self._cv2.absdiff(now, other) for other in (before, after))))
+        moving = ((change.astype(np.float32) - _STILL) / (_MOVING - _STILL)).clip(0, 1)[..., None]
+        field = self._cv2.blur(np.dstack([moving * slower, moving]), (_WINDOW, _WINDOW))[1::2, 1::2]
+        return np.dstack([np.hypot(field[..., 0], field[..., 1]), field]) * _CHANNELS
+
+    def _piece(self, span: range, field: np.ndarray) -> Piece:
+        # Change without flow, such as a flash, also makes a place busy.
+        activity = (field[..., 0] + 0.1 * field[..., 3]).ravel()
+        cells = np.argsort(-activity, kind="stable")[: self._count]
+        rows, columns = np.divmod(cells, self.grid[1])
+        padded = np.pad(field, ((2, 2), (2, 2), (0, 0)))
+        around = padded[2 + rows[:, None, None] + _AROUND[:, None], 2 + columns[:, None, None] + _AROUND]
+        # Only what moves has a position, so all still places are alike.
+        position = _POSITION * np.stack([rows, columns], axis=1) / max(self.grid)
+        position *= (10 * activity[cells, None]).clip(0, 1)
+        samples = np.concatenate(
+            [(around * _NEARNESS).reshape(len(cells), -1), position], axis=1, dtype=np.float32
+        )
+        return Piece(span, samples, cells, activity[cells] + 1e-3)
+
+    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Piece]:
+        flow = self._cv2.DISOpticalFlow_create(self._cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        flow.setFinestScale(1)
+        recent: deque[np.ndarray] = deque(maxlen=2 * self._gap + 1)
+        # A span reaches the frames at either end, which have no flow of their own.
+        reach, count = self._smoothing, 0
+        for count, frame in enumerate(frames, start=1):
+            recent.append(self._view.grey_bytes(frame))
+            if len(recent) == recent.maxlen:
+                centre = count - 1 - self._gap
+                field = self._field(flow, recent[0], recent[self._gap], recent[-1])
+                yield self._piece(range(centre - reach, centre + reach + 1), field)
+        if count <= 2 * self._gap:
+            yield self._piece(range(count), self._field(flow, recent[0], recent[count // 2], recent[-1]))

@@ -1,0 +1,20 @@
+"""The default for video: CMAN's three parts on the motion around each place. Results: docs/results.md.
+
+python -m cman_jax.main --config cman_video --data DIR
+"""
+
+from ml_collections import ConfigDict
+
+from cman_jax.settings import published
+
+
+def get_config() -> ConfigDict:
+    config = published()
+    config.update(input="motion", holdout=(0.25, 0.25), samples=50_000, worst=4)
+    config.view.size = 294
+    config.subspace.shrinkage = 10.0
+    config.autoencoder.update(hidden=64, code=4)
+    config.estimator.update(channels=(16,), bins=20)
+    config.memory.update(slots=256, threshold=0.002)
+    config.update(noise=0.3, num_epochs=10, batch_size=256, learning_rate=3e-3, beta1=0.9)
+    return config

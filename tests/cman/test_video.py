@@ -1,0 +1,183 @@
+import json
+import tracemalloc
+from itertools import cycle, islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cman_jax
+from anomaly_jax.config import load_config
+from anomaly_jax.feature_store import FeatureStore
+from anomaly_jax.video.frames import read_frames
+from anomaly_jax.video.survey import Stretch
+from anomaly_jax.views import View
+from cman_jax.video.clips import Clips, foregrounds
+from cman_jax.video.pieces import Piece
+from cman_jax.video.training import draw, split
+from tests.support import metrics_in, rows_in, save, scores, street, write_video
+
+RUNNER = range(20, 50)
+MOTION = {"view.size": 111, "samples": 8000}
+CLIPS = {
+    "clips": {"frame": (24, 32), "length": 8, "stride": 2, "sample_length": 4, "patch": 8, "patch_stride": 8},
+    "autoencoder": {"down": ((4, 2, 2),), "up": ((4, 2, 2),), "code": 4},
+    "estimator.channels": (2,),
+    "memory.slots": 16,
+    "samples": 512,
+    "batch_size": 32,
+    "num_epochs": 4,
+}
+
+
+@pytest.fixture(scope="module")
+def footage(tmp_path_factory):
+    root = tmp_path_factory.mktemp("street")
+    for seed in range(4):
+        write_video(root / f"train/{seed}.mkv", street(seed, 130))
+    write_video(root / "test/run.mkv", street(9, 70, RUNNER))
+    np.save(root / "test/run.npy", np.isin(np.arange(70), RUNNER))
+    return root
+
+
+@pytest.fixture(scope="module")
+def motion_run(footage, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("motion")
+    cman_jax.fit(footage, workdir=workdir, **MOTION)
+    return workdir
+
+
+@pytest.fixture(scope="module")
+def motion(motion_run):
+    return cman_jax.load(motion_run / "model")
+
+
+@pytest.fixture(scope="module")
+def clips(footage):
+    return cman_jax.fit(footage, config="cman_ped2", **CLIPS)
+
+
+@pytest.fixture(scope="module", params=["motion", "clips"])
+def model(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_run_measures_frames_and_plots_them(motion_run):
+    mean = metrics_in(motion_run)["mean"]
+    assert mean["frame_auroc"] > 0.95 and mean["recall"] > 0.9 and "per_video_scaled_auroc" in mean
+    assert '<rect x="20" width="30"' in (motion_run / "report.html").read_text()
+
+
+def test_the_event_says_when_and_where(motion):
+    event = max(cman_jax.events(motion.stream(street(9, 70, RUNNER))), key=lambda event: event.score)
+    assert abs(event.start - 20) <= 4 and abs(event.end - 49) <= 4
+    left, top, right, bottom = event.box
+    assert left <= 16 + 3 * (event.peak - 20) <= right and top <= 64 <= bottom and right - left < 80
+
+
+def test_normal_and_constant_footage_stay_quiet(motion):
+    assert np.mean([verdict.anomalous for verdict in motion.predict(street(7, 130))]) < 0.15
+    assert not any(verdict.anomalous for verdict in motion.predict(np.zeros((20, 96, 128), np.uint8)))
+
+
+def test_a_verdict_comes_within_the_delay_and_ignores_later_frames(model):
+    frames, read = street(5, 60), []
+    live = (read.append(frame) or frame for frame in frames)
+    lags, whole = zip(*((len(read) - 1 - v.frame, v.score) for v in model.stream(live)), strict=True)
+    assert max(lags) == model.delay and len(whole) == 60
+    assert scores(model, frames[:30])[: 30 - model.delay] == list(whole[: 30 - model.delay])
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 5, 9])
+def test_a_short_video_of_another_size_has_a_score_for_each_frame(model, length):
+    verdicts = model.predict(street(0, length)[:, :75, :101])
+    assert [verdict.frame for verdict in verdicts] == list(range(length))
+    assert verdicts[-1].anomaly_map.shape == (75, 101)
+
+
+def test_frames_a_lossless_file_and_a_saved_model_agree(model, tmp_path):
+    frames = street(6, 12)
+    for number, frame in enumerate(frames):
+        save(tmp_path / f"frames/{number}.tif", frame)
+    model.save(tmp_path / "model")
+    sources = [tmp_path / "frames", write_video(tmp_path / "a.mkv", frames)]
+    assert scores(cman_jax.load(tmp_path / "model"), sources) == 2 * scores(model, frames)
+
+
+def test_memory_does_not_grow_with_the_video(motion):
+    tracemalloc.start()
+    verdicts = motion.stream(cycle(street(0, 20)))
+    held = [sum(1 for _ in islice(verdicts, 250)) and tracemalloc.get_traced_memory()[0] for _ in range(2)]
+    tracemalloc.stop()
+    assert held[1] - held[0] < 150_000
+
+
+def test_predict_writes_frames_events_and_overlays(cli, motion_run, footage, tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    videos = tmp_path / "empty.mp4", footage / "test"
+    status, errors = cli("predict", "--model", motion_run / "model", "--out", tmp_path, "--overlay", *videos)
+    assert status == 1 and len(errors) == 1 and "empty.mp4" in errors[0]
+    rows = rows_in(tmp_path)
+    assert [int(row["frame"]) for row in rows] == list(range(70))
+    assert all(
+        (row["anomalous"] == "true") == (float(row["score"]) > float(row["threshold"])) for row in rows
+    )
+    event = max(rows_in(tmp_path, "events.csv"), key=lambda row: float(row["score"]))
+    assert int(event["peak"]) in RUNNER and len(json.loads(event["box"])) == 4
+    [overlay] = (tmp_path / "overlays").iterdir()
+    red, green, _ = list(read_frames(overlay))[35][1, 64].tolist()
+    assert red > green + 100
+
+
+def test_evaluate_names_labels_that_do_not_fit(cli, motion_run, tmp_path):
+    write_video(tmp_path / "a.mkv", street(0, 20))
+    np.save(tmp_path / "a.npy", np.zeros(19))
+    status, [error] = cli(
+        "evaluate", "--model", motion_run / "model", "--data", tmp_path, "--out", tmp_path / "o"
+    )
+    assert status == 1 and "a.mkv: has 20 frames but 19 labels" in error
+
+
+def test_a_threshold_can_be_fitted_to_labels(motion, footage):
+    verdicts = motion.calibrate(threshold=1e6).calibrate(data=footage).predict(footage / "test/run.mkv")
+    assert np.mean([verdict.anomalous == (verdict.frame in RUNNER) for verdict in verdicts]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("video", "cause"),
+    [(street(0, 20), "at least 32 normal frames"), (np.zeros((40, 96, 128), np.uint8), "all alike")],
+)
+def test_footage_with_nothing_to_learn_is_refused(video, cause):
+    with pytest.raises(cman_jax.UserError, match=cause):
+        cman_jax.fit([video], config="cman_video", **MOTION)
+
+
+def test_ped2_cuts_a_clip_into_two_halves_of_345_patches():
+    frames = np.random.default_rng(0).integers(0, 256, (17, 256, 384, 1), np.uint8)
+    first, second = Clips(load_config("cman_ped2"), View(256, 384, 1))(frames)
+    assert (first.span, second.span, second.samples.shape) == (range(16), range(1, 17), (690, 8, 32, 32, 1))
+    np.testing.assert_allclose(second.samples[345 + 23 + 2], frames[9:, 16:48, 32:64] / 255, atol=1e-3)
+    assert second.cells[345 + 23 + 2] == 23 + 2
+
+
+def test_the_foreground_is_what_differs_from_the_background():
+    frames = np.full((40, 40, 40, 3), 0.25, np.float32)
+    frames[-1, 18:22, 18:22] = 1
+    *_, still, last = foregrounds(frames)
+    assert not still.any() and np.array_equal(last[13:27, 13:27], frames[-1, 13:27, 13:27])
+    assert np.count_nonzero(last[..., 0]) == 14 * 14
+
+
+@given(st.lists(st.integers(8, 2000), min_size=1, max_size=6).filter(lambda lengths: sum(lengths) >= 32))
+def test_every_frame_is_either_learnt_or_kept_back(lengths):
+    seen, unseen = split([Stretch(index, 0, length) for index, length in enumerate(lengths)], 0.25)
+    frames = [(part.video, frame) for part in seen + unseen for frame in range(part.start, part.stop)]
+    assert seen and unseen and len(set(frames)) == len(frames) == sum(lengths)
+
+
+def test_samples_are_drawn_by_their_interest():
+    piece = Piece(range(1), np.array([[0.0], [1.0]]), np.arange(2), np.array([1.0, 9.0]))
+    with FeatureStore(300) as store:
+        assert draw([piece] * 5000, store, seed=0) == 300
+        assert store.read(range(300))[0].mean() == pytest.approx(0.9, abs=0.05)
