@@ -14,7 +14,7 @@ from anomaly_jax.loop import Epoch, Loop
 from cman_jax.building import build
 from cman_jax.network.step import Course, Stage, State, compiled_step, initial_state
 from cman_jax.network.whole import Network, Variables
-from cman_jax.scoring import Samples, Scorer
+from cman_jax.scoring import Samples, Scorer, distinct_rows
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _slots_from_codes(config: ConfigDict, network: Network, samples: Samples, st
 
     slots = state.variables["memory"]["params"]["slots"].copy()
     codes = Scorer(network, state.variables)(_some(samples, 20 * len(slots), config.seed)).z
-    codes = np.unique(codes.reshape(-1, slots.shape[1]), axis=0)
+    codes = distinct_rows(codes.reshape(-1, slots.shape[1]))
     centres = KMeans(
         min(len(slots), len(codes)), max_iter=10, random_state=config.seed, init="random", n_init=1
     ).fit(codes)

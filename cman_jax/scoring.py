@@ -22,6 +22,11 @@ class Samples(Protocol):
     def __getitem__(self, indices: np.ndarray, /) -> np.ndarray: ...
 
 
+def distinct_rows(rows: np.ndarray) -> np.ndarray:
+    """Without copies, and in their order."""
+    return rows[sorted({row.tobytes(): index for index, row in enumerate(rows)}.values())]
+
+
 class Scored(NamedTuple):
     """A row for each sample."""
 

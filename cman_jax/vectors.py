@@ -17,6 +17,7 @@ from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import View
 from anomaly_jax.workdir import CHECKPOINTS, MODEL, claim
 from cman_jax.core import MIN_SAMPLES, CmanModel, fit_calibrated
+from cman_jax.scoring import distinct_rows
 
 _NAME = "vectors"
 
@@ -77,7 +78,7 @@ def fit_vectors(
 ) -> VectorModel:
     """Copies are dropped: each would vouch for the other in calibration."""
     config, rows = load_config(config, {"input": "vectors", "weights": ""}), _as_rows(vectors)
-    rows = rows[sorted({row.tobytes(): index for index, row in enumerate(rows)}.values())]
+    rows = distinct_rows(rows)
     if len(rows) < MIN_SAMPLES:
         raise UserError(f"training needs at least {MIN_SAMPLES} different good vectors, and has {len(rows)}")
     run = fingerprint(config, f"{rows.shape}{hashlib.sha256(rows.data).hexdigest()}")

@@ -16,4 +16,6 @@ def get_config() -> ConfigDict:
     config.autoencoder.update(down=((16, 1, 2), (32, 1, 2)), up=((16, 1, 2), (16, 1, 2)), code=16)
     config.estimator.update(channels=(8, 8), bins=20)
     config.update(num_epochs=200, batch_size=32)
+    # A hundred images are too few for the estimator to be worth as much as the autoencoder.
+    config.score.density = 0.2
     return config

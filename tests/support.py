@@ -94,7 +94,7 @@ def write_video(path, frames, codec="ffv1", pixels="gray", **options):
 
 
 def street(seed, length=60, runner=range(0)):
-    """Three figures walk across a grey scene. In the frames of `runner`, a fourth goes three times as fast."""
+    """Three figures walk across a grey scene. In the frames of `runner`, a fourth goes at triple speed."""
     random, scene = np.random.default_rng(seed), np.random.default_rng(0)
     frames = scene.integers(100, 130, (24, 32)).repeat(4, 0).repeat(4, 1) + random.normal(
         0, 1, (length, 96, 128)

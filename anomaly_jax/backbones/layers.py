@@ -13,11 +13,13 @@ class Dense(nn.Module):
 
     features: int
     dtype: str
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
-        return matmul(x, kernel, self.dtype) + self.param("bias", nn.initializers.zeros, (self.features,))
+        y = matmul(x, kernel, self.dtype)
+        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else y
 
 
 class Conv(nn.Module):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,20 @@ def expand_videos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
         yield from videos
 
 
+def _whole_packets(container: Any) -> Iterator[Any]:
+    """Frames that are missing from a file would otherwise pass without a verdict."""
+    end = 0.0
+    for packet in container.demux():
+        if packet.is_corrupt:
+            raise ValueError("it is cut off or damaged")
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        yield packet
+    # FFmpeg only logs that a Matroska file ends early.
+    if "matroska" in container.format.name and (container.duration or 0) / 1e6 > end + 1:
+        raise ValueError("it is cut off")
+
+
 def _decode(path: Path) -> Iterator[np.ndarray]:
     av, count = import_extra("av", "video"), 0
     try:
@@ -53,10 +68,8 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
             stream = container.streams.video[0]
             if stream.width * stream.height > MAX_PIXELS:
                 raise ValueError(f"its frames are past the limit of {MAX_PIXELS:,} pixels")
-            for packet in container.demux(stream):
-                if packet.is_corrupt:
-                    raise ValueError("it is cut off or damaged")
-                for frame in packet.decode():
+            for packet in _whole_packets(container):
+                for frame in packet.decode() if packet.stream is stream else ():
                     yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                     count += 1
     except (av.FFmpegError, OSError, ValueError) as error:

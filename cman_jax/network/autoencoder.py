@@ -87,7 +87,8 @@ class _Half(nn.Module):
 
     @nn.nowrap
     def dense(self, x: Array, features: int, name: str, training: bool) -> Array:
-        x = Dense(features, self.dtype, name=name)(x)
+        # Before a batch norm, a bias has only rounding for a gradient, which Adam would follow at full speed.
+        x = Dense(features, self.dtype, use_bias=self.layout.temporal, name=name)(x)
         if not self.layout.temporal:
             return nn.leaky_relu(BatchNorm(name=f"{name}_norm")(x, training))
         return nn.tanh(x) if name == "hidden" else nn.leaky_relu(x)

@@ -18,6 +18,7 @@ _WINDOW = 5
 """The side of the mean that gives a place its motion, in half places."""
 _STILL, _MOVING = 1.8, 7.8
 """Changes of grey level, out of 255, between which flow goes from being ignored to counting in full."""
+_ONE_WAY = 0.2
 _CHANNELS = np.array([1.0, 0.3, 0.3, 0.5], np.float32)
 """The weights of speed, of its two components, and of the share of a place that moves."""
 _AROUND = np.array([-2, 0, 2])
@@ -38,6 +39,9 @@ class Motion:
     def _shrink(self, values: np.ndarray) -> np.ndarray:
         return self._cv2.resize(values, None, fx=1 / _FINE, fy=1 / _FINE, interpolation=self._cv2.INTER_AREA)
 
+    def _gate(self, change: np.ndarray) -> Float[np.ndarray, "h w 1"]:
+        return ((self._shrink(change).astype(np.float32) - _STILL) / (_MOVING - _STILL)).clip(0, 1)[..., None]
+
     def _field(
         self, flow: object, before: np.ndarray, now: np.ndarray, after: np.ndarray
     ) -> Float[np.ndarray, "h w 4"]:
@@ -45,8 +49,11 @@ class Motion:
         forwards, or where nothing changes. So the slower of the two counts, where the picture changes."""
         back, forth = (self._shrink(flow.calc(now, other, None)) for other in (before, after))  # type: ignore[attr-defined]
         slower = np.where((np.hypot(*back.T) < np.hypot(*forth.T)).T[..., None], -back, forth) / self._gap
-        change = self._shrink(np.minimum(*(self._cv2.absdiff(now, other) for other in (before, after))))
-        moving = ((change.astype(np.float32) - _STILL) / (_MOVING - _STILL)).clip(0, 1)[..., None]
+        both_ways = np.minimum(*(self._cv2.absdiff(now, other) for other in (before, after)))
+        # No pixel of a plain object changes both ways, so any change counts for a little.
+        moving = (1 - _ONE_WAY) * self._gate(both_ways) + _ONE_WAY * self._gate(
+            self._cv2.absdiff(before, after) // 2
+        )
         field = self._cv2.blur(np.dstack([moving * slower, moving]), (_WINDOW, _WINDOW))[1::2, 1::2]
         return np.dstack([np.hypot(field[..., 0], field[..., 1]), field]) * _CHANNELS
 

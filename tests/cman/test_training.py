@@ -85,7 +85,7 @@ def test_two_devices_learn_what_one_does():
     code = "from tests.cman.test_training import *; print(jax.device_count(), *recalled_on_these_devices())"
     count, *values = python("-c", code, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu").split()
     assert count == "2"
-    np.testing.assert_allclose(np.array(values, float), recalled_on_these_devices(), atol=0.02)
+    np.testing.assert_allclose(np.array(values, float), recalled_on_these_devices(), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_the_published_networks_have_their_shapes(name, shape, code, grid):
     variables = network.init(0)
     outputs, _ = jax.eval_shape(network.apply, variables, np.zeros((2, *shape), np.float32))
     assert (outputs.z.shape, outputs.x_hat.shape) == ((2, *code), (2, *shape))
-    assert variables["decoder"]["params"]["grid"]["bias"].size == grid
+    assert variables["decoder"]["params"]["grid"]["kernel"].shape[1] == grid
 
 
 def test_a_clips_code_comes_from_its_own_and_earlier_frames():
@@ -140,7 +140,7 @@ def test_the_step_lowers_for_accelerators(platform, monkeypatch):
     batch = (np.zeros((4, 8, 8, 1), np.float16), np.arange(4)), np.ones(4, np.float32)
     fixed = devices.replicate((initial_state(network, 0), Course(0, 0.1, 0.1, 0.1, 0.5, 0.1, 0, 9)))
     step = compiled_step(schedule(config, network)[0].stage)
-    lowered = step.trace(*fixed, *devices.shard(batch)).lower(lowering_platforms=(platform,))
+    lowered = jax.jit(step).trace(*fixed, *devices.shard(batch)).lower(lowering_platforms=(platform,))
     assert "stablehlo.convolution" in lowered.as_text()
 
 

@@ -14,6 +14,7 @@ from anomaly_jax.video.frames import read_frames
 from anomaly_jax.video.survey import Stretch
 from anomaly_jax.views import View
 from cman_jax.video.clips import Clips, foregrounds
+from cman_jax.video.motion import Motion
 from cman_jax.video.pieces import Piece
 from cman_jax.video.training import draw, split
 from tests.support import metrics_in, rows_in, save, scores, street, write_video
@@ -71,7 +72,7 @@ def test_a_run_measures_frames_and_plots_them(motion_run):
 
 def test_the_event_says_when_and_where(motion):
     event = max(cman_jax.events(motion.stream(street(9, 70, RUNNER))), key=lambda event: event.score)
-    assert abs(event.start - 20) <= 4 and abs(event.end - 49) <= 4
+    assert abs(event.start - 20) <= motion.delay and abs(event.end - 49) <= motion.delay
     left, top, right, bottom = event.box
     assert left <= 16 + 3 * (event.peak - 20) <= right and top <= 64 <= bottom and right - left < 80
 
@@ -181,3 +182,14 @@ def test_samples_are_drawn_by_their_interest():
     with FeatureStore(300) as store:
         assert draw([piece] * 5000, store, seed=0) == 300
         assert store.read(range(300))[0].mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_plain_object_has_motion():
+    def speed(step):
+        frames = np.full((5, 96, 128, 1), 40, np.uint8)
+        for t, frame in enumerate(frames):
+            frame[30:50, 20 + step * t : 40 + step * t] = 220
+        [piece] = Motion(load_config("cman_video"), View(96, 128, 8))(frames)
+        return piece.interest.max()
+
+    assert 10 * speed(0) < speed(1) < speed(3) / 2

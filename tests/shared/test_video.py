@@ -14,7 +14,10 @@ from anomaly_jax.video.labels import read_labels
 from anomaly_jax.video.survey import read_stretches, survey
 from tests.support import save, street, write_video
 
-SCRIPT = "TestVideoFile = {};\nTestVideoFile{end+1}.gt_frame = [2:3];\nTestVideoFile{end+1}.gt_frame = [1:1, 3:4];\n"
+SCRIPT = """TestVideoFile = {};
+TestVideoFile{end+1}.gt_frame = [2:3];
+TestVideoFile{end+1}.gt_frame = [1:1, 3:4];
+"""
 
 
 def write_frames(folder, count=4, suffix="tif"):
