@@ -33,8 +33,8 @@ def published() -> ConfigDict:
             "features": {
                 "backbone": "dinov2_base_registers",
                 "layer": 10,  # the block whose mean patch is a part of the vector, with a weight of 1
-                "class_token": 0.8,  # the weights of the other two parts
-                "thumbnail": 1.7,
+                "class_token": 0.75,  # the weights of the other two parts
+                "thumbnail": 3.0,
             },
             "clips": {
                 "frame": (256, 384),  # the height and width that frames are scaled to
@@ -53,7 +53,7 @@ def published() -> ConfigDict:
             "samples": 50_000,  # video: the most that are drawn to train on
             "worst": 0,  # video: a frame's score is the mean of this many of its samples; 0 for all
             "subspace": {  # for features, motion and vectors
-                "rank": 512,  # the autoencoder sees this many principal components
+                "rank": 1024,  # the autoencoder sees this many principal components
                 "shrinkage": 0.1,  # the share of the features' mean variance that is added to each error's
             },
             "autoencoder": {  # a block is (channels, stride in time, stride in space)

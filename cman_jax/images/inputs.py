@@ -108,7 +108,8 @@ class Features:
         return VectorCache(self._folder, digest.digest())
 
     def _run(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        padded = np.stack([*views, *views[:1] * (self.batch_size - len(views))])  # type: ignore[operator]
+        # A single image is common enough to be worth a program of its own.
+        padded = np.stack(views).take(range(self.batch_size if len(views) > 1 else 1), axis=0, mode="clip")
         vectors, patches = jax.device_get(_embed(self._backbone, self._options.layer, self._placed, padded))
         return vectors[: len(views)], patches[: len(views)]
 
