@@ -18,7 +18,7 @@ from anomaly_jax.prefetch import prefetch
 from anomaly_jax.progress import progress
 
 State = TypeVar("State")
-Step = Callable[[State, Any, Any, jax.Array], tuple[State, dict[str, jax.Array]]]
+Step = Callable[[State, Any, Any, Any], tuple[State, dict[str, jax.Array]]]
 """`(state, context, batch, weights) -> (state, loss terms)`, from `devices.parallel`. Padding weighs 0."""
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ def _smooth(patch_scores: Float[Array, "h w"], keep: Array, zoom: int, sigma: fl
 
 
 def anomaly_map(
-    patch_scores: Float[Array, "h w"], config: ConfigDict, *ignored: np.ndarray | None
+    patch_scores: Float[Array | np.ndarray, "h w"], config: ConfigDict, *ignored: np.ndarray | None
 ) -> np.ndarray:
     """Upsamples by `config.zoom`, and blurs by `config.sigma` of the new pixels; cubically, if that is 0.
 

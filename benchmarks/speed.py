@@ -1,4 +1,4 @@
-"""Times our recipes beside anomalib's, one after the other in one run. Keep the machine otherwise idle.
+"""Times our recipes beside their peers, one after the other in one run. Keep the machine otherwise idle.
 
 pip install . -r benchmarks/requirements.txt
 python -m benchmarks.speed [RACE ...]
@@ -13,6 +13,9 @@ RACES = {
     "published": [("ours", "inference", "mvtec"), ("peers", "cfa_inference")],
     "epoch": [("ours", "epoch"), ("peers", "cfa_epoch")],
     "default": [("ours", "inference", "inspection"), ("peers", "dinomaly_inference", "base")],
+    "cman_step": [("our_cman", "train_step", "cman_mnist"), ("plain_cman", "train_step", "cman_mnist")],
+    "cman_scoring": [("our_cman", "scoring", "cman_mnist"), ("plain_cman", "scoring", "cman_mnist")],
+    "cman_video_step": [("our_cman", "train_step", "cman_ped2"), ("plain_cman", "train_step", "cman_ped2")],
 }
 
 
@@ -28,9 +31,9 @@ def main(names: list[str]) -> None:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 times |= process.submit(_call, *contender).result()
         ours = next(iter(times.values()))
-        print(f"\n| {name} | ms an image | times ours |\n|---|---|---|")
+        print(f"\n| {name} | ms a sample | times ours |\n|---|---|---|")
         for label, seconds in times.items():
-            print(f"| {label} | {1000 * seconds:.0f} | {seconds / ours:.2f} |", flush=True)
+            print(f"| {label} | {1000 * seconds:.4g} | {seconds / ours:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.run import Method, complete, run
 from anomaly_jax.saved_model import read_manifest
+from anomaly_jax.trained import Trained
 from anomaly_jax.verbs import Commands
 from anomaly_jax.video.events import events
 from anomaly_jax.video.footage import Footage, read_footage
@@ -81,6 +82,22 @@ def _command(
     return run(METHOD, images, config, workdir, overwrite).evaluation.errors
 
 
+def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> Trained:
+    if config.input in _VIDEO:
+        return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
+    if len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
+        return fit_vectors(config, data, folder, overwrite)
+    images = _read_images(config, data)
+    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
+        tasks = tasks_of(config, images)
+        require(
+            len(tasks) == 1,
+            f"normal_classes must name one of {', '.join(tasks)} (the command line can train them all)",
+        )
+        images = next(iter(tasks.values()))()
+    return complete(run(METHOD, images, config, folder, overwrite), folder)
+
+
 def fit(
     data: Any = None,
     *,
@@ -105,23 +122,8 @@ def fit(
     Returns:
         An `ImageModel`, a `VideoModel` or a `VectorModel`.
     """
-    config, folder = (
-        METHOD.configure(config or _default_config(data), changes),
-        None if workdir is None else Path(workdir),
-    )
-    if config.input in _VIDEO:
-        return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
-    if len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
-        return fit_vectors(config, data, folder, overwrite)
-    images = _read_images(config, data)
-    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
-        tasks = tasks_of(config, images)
-        require(
-            len(tasks) == 1,
-            f"normal_classes must name one of {', '.join(tasks)} (the command line can train them all)",
-        )
-        images = next(iter(tasks.values()))()
-    return complete(run(METHOD, images, config, folder, overwrite), folder)
+    recipe = METHOD.configure(config or _default_config(data), changes)
+    return _fit(recipe, data, None if workdir is None else Path(workdir), overwrite)
 
 
 def load(folder: str | os.PathLike[str]) -> Any:

@@ -51,7 +51,7 @@ class MaskedDense(nn.Module):
             visible = block[:, None] < block + (self.mask == "B")
             mask = visible.repeat(channels, axis=0).repeat(self.features, axis=1)
             y = _product(
-                flat[..., start:stop], mask * self.param(f"own{index}", _INIT, mask.shape), self.dtype
+                flat[..., start:stop], self.param(f"own{index}", _INIT, mask.shape) * mask, self.dtype
             )
             if start:
                 earlier = self.param(f"earlier{index}", _INIT, (start, mask.shape[1]))

@@ -35,7 +35,7 @@ class Subspace(NamedTuple):
         scale = np.sqrt(np.square(singular).mean() / len(vectors))
         if not scale > 1e-6 * np.abs(mean).max():
             raise UserError("the good inputs are all alike, so there is nothing to learn from them")
-        return cls(mean, rows.T, scale, np.eye(rank, dtype=np.float32), np.float32(1))
+        return cls(mean, rows.T, scale, np.eye(rank, dtype=np.float32), np.array(1, np.float32))
 
     def reduce(self, vectors: Vectors) -> Components:
         return (vectors - self.mean) @ self.basis / self.scale
@@ -50,7 +50,9 @@ class Subspace(NamedTuple):
         rest = max(0, total - np.square(components).sum() / len(vectors)) / max(1, features - rank)
         floor, errors = shrinkage * total / features, components - rebuilt
         precision = np.linalg.inv(errors.T @ errors / len(errors) + floor * np.eye(rank))
-        return self._replace(precision=precision.astype(np.float32), outside=np.float32(1 / (rest + floor)))
+        return self._replace(
+            precision=precision.astype(np.float32), outside=np.array(1 / (rest + floor), np.float32)
+        )
 
     def pull(self, errors: Vectors) -> Vectors:
         """The errors times their precision. Its product with an error is that one's squared distance."""

@@ -42,9 +42,9 @@ class _Inspection:
                 ):
                     if verdict.frame == 0:
                         self.timelines.append(timeline)
-                        draw = overlay_path and stack.enter_context(
-                            overlay(overlay_path, frame_rate(path), self._model.view.white)
-                        )
+                        if overlay_path:
+                            white = self._model.view.white
+                            draw = stack.enter_context(overlay(overlay_path, frame_rate(path), white))
                     if draw:
                         draw(frame, verdict)
                     self._add_row(

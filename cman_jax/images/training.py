@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from anomaly_jax.calibration import Calibration
 from anomaly_jax.data.images import ImageSource, read_image
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.prefetch import batched, prefetch
@@ -32,11 +31,11 @@ def read_samples(inputs: Inputs, view: View, images: list[ImageSource]) -> np.nd
 def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageModel:
     """Scales maps so that a typical good image's peaks at 1, as its score does, and sets their threshold."""
     [(name, product)] = model.classes.items()
-    peaks = Calibration.fit(*[[verdict.coarse_map.max() for verdict in model.stream(unseen)]] * 2, 0.5)
-    calibration = replace(product.calibration, pixel_scores=peaks.scores).at_rate(
-        model.config.false_alarm_rate
-    )
-    arrays = model.arrays | {"map_gain": np.float32(1 / peaks.scale)}
+    peaks = np.array([verdict.coarse_map.max() for verdict in model.stream(unseen)], np.float64)
+    gain = 1 / (np.median(peaks) or 1)
+    calibration = replace(product.calibration, pixel_scores=sorted((gain * peaks).tolist()))
+    calibration = calibration.at_rate(model.config.false_alarm_rate)
+    arrays = model.arrays | {"map_gain": np.float32(gain)}
     return replace(model, arrays=arrays, classes={name: replace(product, calibration=calibration)})
 
 

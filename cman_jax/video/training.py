@@ -81,7 +81,8 @@ class _Drawn:
 
 def _view(config: ConfigDict, footage: Survey) -> View:
     if config.input == "clips":
-        return View(*config.clips.frame, 1, footage.white)
+        height, width = config.clips.frame
+        return View(height, width, 1, footage.white)
     return View.fit(
         config.view.size, [width / height for height, width in footage.sizes], CELL, footage.white
     )
