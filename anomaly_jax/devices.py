@@ -12,9 +12,14 @@ Tree = TypeVar("Tree")
 _AXIS = "devices"
 
 
-def parallel(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles `step` to run on every device. Its first argument, the state, is updated in place."""
-    return jax.pmap(step, axis_name=_AXIS, donate_argnums=0)
+def parallel(step: Callable[..., Any], donate: bool = True) -> Callable[..., Any]:
+    """Compiles `step` to run on every device. With `donate`, its result may overwrite its first argument."""
+    return jax.pmap(step, axis_name=_AXIS, donate_argnums=(0,) if donate else ())
+
+
+def in_place(update: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `parallel`, for an elementwise update of large arrays, which `pmap` would copy on a CPU."""
+    return jax.jit(jax.vmap(update), donate_argnums=0)
 
 
 def total(tree: Tree) -> Tree:

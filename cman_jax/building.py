@@ -26,10 +26,11 @@ def build(config: ConfigDict, shape: tuple[int, ...]) -> Network:
         "and in time equal those of its down blocks",
     )
     dtype = resolve_precision(config.precision)
+    # The estimator takes longer to round its weights than to multiply them, and its bins need float32.
     return Network(
         Encoder(layout, dtype),
         Decoder(layout, dtype),
-        Estimator(tuple(estimator.channels), estimator.bins, layout.temporal, dtype)
+        Estimator(tuple(estimator.channels), estimator.bins, layout.temporal, "float32")
         if estimator.enabled
         else None,
         Memory(memory.slots, memory.threshold, memory.addressing, memory.temperature)

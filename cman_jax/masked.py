@@ -94,8 +94,7 @@ class Estimator(nn.Module):
     def __call__(self, z: Float[Array, "... d"]) -> Float[Array, "... d bins"]:
         layer = MaskedTemporal if self.temporal else MaskedDense
         first, *rest = *self.channels, self.bins
-        # Bfloat16 is too coarse for the bins of z.
-        x = layer(first, "A", 1, self.dtype and "float32", name="layer0")(z[..., None])
+        x = layer(first, "A", 1, self.dtype, name="layer0")(z[..., None])
         for index, features in enumerate(rest, start=1):
             # Small kernels gain nothing from being cut.
             blocks = min(8, -(-features * x.shape[-1] // 128))

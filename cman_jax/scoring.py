@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -47,23 +47,11 @@ def _score(network: Network, variables: Variables, x: Array) -> tuple[Array, ...
     return reconstruction_loss(x, out.x_hat), out.density, out.z, out.recalled, out.x_hat, slot
 
 
-def _rounded(network: Network, variables: Variables) -> Variables:
-    """With the estimator's large kernels rounded once rather than at every call."""
-    if not network.estimator:
-        return variables
-    dtype = jnp.dtype(network.estimator.dtype)
-
-    def cast(path: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
-        return x.astype(dtype) if x.ndim > 1 and path[1].key != "layer0" else x
-
-    return variables | {"estimator": jax.tree.map_with_path(cast, variables["estimator"])}
-
-
 class Scorer:
     """Scores in batches of one size, so that a sample's score does not depend on how many come with it."""
 
     def __init__(self, network: Network, variables: Variables) -> None:
-        self._network, self._variables = network, jax.device_put(_rounded(network, variables))
+        self._network, self._variables = network, jax.device_put(variables)
         values = 2**16 if jax.default_backend() == "cpu" else 2**21
         self.batch_size = max(1, min(64, values // math.prod(network.encoder.layout.shape)))
 

@@ -14,6 +14,8 @@ from anomaly_jax import devices
 from cman_jax.losses import cman_loss, reconstruction_loss
 from cman_jax.network.whole import Network, Variables
 
+_BETA2, _EPSILON = 0.999, 1e-8
+
 
 class Stage(NamedTuple):
     """A network, and the parts of it that learn. The others stay bit for bit as they are."""
@@ -54,42 +56,78 @@ def initial_state(network: Network, seed: int) -> State:
     )
 
 
-def train_step(
-    stage: Stage, state: State, course: Course, batch: tuple[Array, Array], weights: Float[Array, " n"]
-) -> tuple[State, dict[str, Array]]:
-    """For one device's share of a batch: the samples, and each one's number, which decides its noise."""
+def _measure(
+    stage: Stage,
+    variables: Variables,
+    step: Array,
+    course: Course,
+    batch: tuple[Array, Array],
+    weights: Float[Array, " n"],
+) -> tuple[dict[str, Any], Variables, dict[str, Array]]:
+    """The gradients of a batch, the new batch statistics, and the loss terms.
+
+    `batch` is one device's share of the samples, and each one's number, which decides its noise.
+    """
     x, numbers = batch[0].astype(jnp.float32), batch[1]
-    key = jax.random.fold_in(jax.random.key(course.seed), state.step)
+    key = jax.random.fold_in(jax.random.key(course.seed), step)
     noise = jax.vmap(lambda number: jax.random.normal(jax.random.fold_in(key, number), x.shape[1:]))(numbers)
-    noisy = x + course.noise * noise
     shares = weights / devices.total(weights.sum())
 
     def objective(params: dict[str, Any]) -> tuple[Array, tuple[dict[str, Array], Variables]]:
-        learning = {name: {**state.variables[name], "params": params[name]} for name in params}
-        outputs, variables = stage.network.apply(state.variables | learning, noisy, stage.trained)
-        terms = {"reconstruction": reconstruction_loss(x, outputs.x_hat)}
-        terms |= {"density": outputs.density} if stage.network.estimator else {}
-        terms |= {"entropy": outputs.entropy} if stage.network.memory else {}
-        loss = cman_loss(
-            terms["reconstruction"], outputs.density, outputs.entropy, course.lambda_ar, course.lambda_mem
-        )
-        return (shares * loss).sum(), (
-            {name: (shares * term).sum() for name, term in terms.items()},
-            variables,
-        )
+        learning = {name: variables[name] | {"params": params[name]} for name in params}
+        out, changed = stage.network.apply(variables | learning, x + course.noise * noise, stage.trained)
+        error = reconstruction_loss(x, out.x_hat)
+        terms = {"reconstruction": error}
+        terms |= {"density": out.density} if stage.network.estimator else {}
+        terms |= {"entropy": out.entropy} if stage.network.memory else {}
+        loss = cman_loss(error, out.density, out.entropy, course.lambda_ar, course.lambda_mem)
+        return (shares * loss).sum(), ({name: (shares * term).sum() for name, term in terms.items()}, changed)
 
-    params = {name: state.variables[name]["params"] for name in stage.trained}
-    gradients, (terms, variables) = jax.grad(objective, has_aux=True)(params)
+    params = {name: variables[name]["params"] for name in stage.trained}
+    gradients, (terms, changed) = jax.grad(objective, has_aux=True)(params)
     gradients, terms = devices.total((gradients, terms))
-    rate = course.learning_rate * (1 + jnp.cos(jnp.pi * (state.step - course.start) / course.length)) / 2
-    optimiser = dict(state.optimiser)
-    for name in stage.trained:
-        updates, optimiser[name] = optax.scale_by_adam(course.beta1).update(gradients[name], optimiser[name])
-        variables[name]["params"] = optax.tree.add_scale(params[name], -rate, updates)
-    return State(variables, optimiser, state.step + 1), terms
+    statistics = {name: {kind: x for kind, x in changed[name].items() if kind != "params"} for name in params}
+    return gradients, statistics, terms
+
+
+@devices.in_place
+def _accumulate(moments: dict[str, Any], gradients: dict[str, Any], course: Course) -> dict[str, Any]:
+    adam = optax.scale_by_adam(course.beta1, _BETA2)
+    return {name: adam.update(gradients[name], moments[name])[1] for name in moments}
+
+
+@devices.in_place
+def _descend(
+    params: dict[str, Any], moments: dict[str, Any], step: Array, course: Course
+) -> tuple[Any, Array]:
+    """Adam's update, from its moments."""
+    rate = course.learning_rate * (1 + jnp.cos(jnp.pi * (step - course.start) / course.length)) / 2
+    updated = {
+        name: jax.tree.map(
+            lambda value, mean, square: value - rate * mean / (jnp.sqrt(square) + _EPSILON),
+            params[name],
+            optax.tree.bias_correction(means, course.beta1, count),
+            optax.tree.bias_correction(squares, _BETA2, count),
+        )
+        for name, (count, means, squares) in moments.items()
+    }
+    return updated, step + 1
 
 
 @cache
-def compiled_step(stage: Stage) -> Callable[..., Any]:
-    """The parallel step. A benchmark trains many models of one shape, and they share it."""
-    return devices.parallel(partial(train_step, stage))
+def compiled_step(stage: Stage) -> Callable[..., tuple[State, dict[str, Array]]]:
+    """The parallel step. A benchmark trains many models of one shape, and they share it.
+
+    It is three programs. In one, XLA would copy the parameters and both moments before it overwrote them.
+    """
+    measure = devices.parallel(partial(_measure, stage), donate=False)
+
+    def step(state: State, course: Course, batch: Any, weights: Any) -> tuple[State, dict[str, Array]]:
+        gradients, statistics, terms = measure(state.variables, state.step, course, batch, weights)
+        moments = _accumulate({name: state.optimiser[name] for name in stage.trained}, gradients, course)
+        params = {name: state.variables[name]["params"] for name in stage.trained}
+        params, count = _descend(params, moments, state.step, course)
+        trained = {name: {"params": params[name], **statistics[name]} for name in stage.trained}
+        return State(state.variables | trained, state.optimiser | moments, count), terms
+
+    return step

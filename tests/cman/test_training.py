@@ -1,5 +1,8 @@
+from functools import partial
+
 import jax
 import numpy as np
+import optax
 import pytest
 
 from anomaly_jax import devices
@@ -162,3 +165,30 @@ def test_a_bad_setting_is_named(changes, cause):
 def test_an_input_that_the_strides_do_not_divide_is_refused():
     with pytest.raises(UserError, match="does not fit"):
         build(load_config("cman_mnist"), (30, 30, 1))
+
+
+def test_a_step_is_adam_on_the_papers_loss():
+    config, x = tiny(schedule="one_step"), SAMPLES[:8]
+    network = build(config, (6,))
+    start, stage = initial_state(network, 0), schedule(config, network)[0].stage
+
+    def loss(params):
+        variables = {name: start.variables[name] | {"params": params[name]} for name in params}
+        out, _ = network.apply(variables, x, stage.trained)
+        return (((x - out.x_hat) ** 2).sum(1) + 0.3 * out.density + 0.2 * out.entropy).mean()
+
+    gradient = devices.parallel(lambda params: jax.grad(loss)(params))
+    params = {name: part["params"] for name, part in start.variables.items()}
+    adam = optax.adam(optax.cosine_decay_schedule(0.01, 4), b1=0.5)
+    moments, (state, course) = (
+        adam.init(params),
+        devices.replicate((start, Course(0, 0.0, 0.3, 0.2, 0.5, 0.01, 0, 4))),
+    )
+    for _ in range(3):
+        updates, moments = adam.update(devices.unreplicate(gradient(devices.replicate(params))), moments)
+        params = optax.apply_updates(params, updates)
+        state, _ = compiled_step(stage)(
+            state, course, *devices.shard(((x, np.arange(8)), np.ones(8, np.float32)))
+        )
+    for name, part in devices.unreplicate(state).variables.items():
+        jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), part["params"], params[name])
