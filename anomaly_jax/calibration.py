@@ -43,6 +43,12 @@ def threshold_for(scores: Sequence[float], rate: float) -> float:
     return float(max(ordered[-1], np.exp(bound)))
 
 
+def _clear_of_ties(scores: Sequence[float], rate: float) -> float:
+    """Where most good scores are equal, as in a still scene, rounding must not lift them all over it."""
+    threshold, usual = threshold_for(scores, rate), float(np.median(scores))
+    return 1.5 * usual if rate < 0.25 and threshold < usual * (1 + 1e-4) else threshold
+
+
 def best_threshold(good: Sequence[float], defective: Sequence[float]) -> float:
     """The threshold with the most recall less false alarms, midway between two scores."""
     values = np.unique([*good, *defective])
@@ -78,8 +84,8 @@ class Calibration:
 
     def at_rate(self, rate: float) -> "Calibration":
         check_rate(rate)
-        threshold = threshold_for(self.scores, rate)
-        pixel_threshold = min(threshold, threshold_for(self.pixel_scores, rate))
+        threshold = _clear_of_ties(self.scores, rate)
+        pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)
 
     def at_threshold(self, threshold: float) -> "Calibration":

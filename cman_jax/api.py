@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from anomaly_jax.config import ConfigSource, require
@@ -85,7 +86,8 @@ def _command(
 def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> Trained:
     if config.input in _VIDEO:
         return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
-    if len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
+    listed_rows = isinstance(data, list) and data and np.ndim(data[0]) == 1
+    if listed_rows or len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
         return fit_vectors(config, data, folder, overwrite)
     images = _read_images(config, data)
     if isinstance(images, Labelled) or config.per_class or config.normal_classes:

@@ -16,6 +16,8 @@ from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.metrics import aurocs
 from anomaly_jax.run import Method, run
+from anomaly_jax.saved_model import check_vacant
+from anomaly_jax.workdir import MODEL
 from cman_jax import baselines
 from cman_jax.images.model import ImageModel
 from cman_jax.images.training import read_samples
@@ -58,6 +60,7 @@ def run_benchmark(
     method: Method, tasks: Tasks, config: ConfigDict, workdir: Path, overwrite: bool
 ) -> Evaluation:
     """Each class is a run in a folder of its own, so it resumes. The table of all goes in `workdir`."""
+    check_vacant(workdir / MODEL, overwrite)
     total, calibrations, note = Evaluation(), {}, ""
     # Which other classes are run does not change a class's model.
     config = load_config(config, {"normal_classes": ""})

@@ -84,7 +84,7 @@ def split(config: ConfigDict, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
-    """Divides each term by its range over good samples that were not trained on (eq. 15).
+    """Divides each term by its range over good samples that were not trained on.
 
     The paper also subtracts each minimum. That moves all scores alike, and is left out to keep them positive.
     """

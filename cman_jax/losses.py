@@ -55,7 +55,7 @@ def cman_loss(
     lambda_ar: float = 0.1,
     lambda_mem: float = 0.0025,
 ) -> Float[Array, "..."]:
-    """The whole objective (eq. 14), with the paper's weights.
+    """The whole objective, with the paper's weights.
 
     >>> cman_loss(jnp.array(1.0), 10.0, 400.0).item()
     3.0

@@ -25,7 +25,7 @@ def _direction(x: Array) -> Array:
 
 
 class Memory(nn.Module):
-    """Returns the code that the slots recall, and their weights (eqs. 10 to 12).
+    """Returns the code that the slots recall, and their weights.
 
     Attributes:
         slots: their number, N.

@@ -19,6 +19,15 @@ def name_of(source: ImageSource) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
+def is_picture(value: object) -> bool:
+    """Whether it is one image in memory. An array of three axes is one if it ends in channels."""
+    shape: tuple[int, ...] = getattr(value, "shape", ())
+    numeric = np.dtype(getattr(value, "dtype", object)).kind in "buif"
+    return isinstance(value, Image.Image) or (
+        numeric and (len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4))
+    )
+
+
 def _from_pil(image: Image.Image) -> np.ndarray:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")

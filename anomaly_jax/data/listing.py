@@ -15,7 +15,7 @@ RUN_FILE = "run.json"
 
 
 @cache
-def _suffixes() -> set[str]:
+def image_suffixes() -> set[str]:
     # Pillow recognises these but cannot decode them, and they often lie beside images.
     stubs = {"BUFR", "GRIB", "HDF5", "MPEG", "WMF", "EPS", "IPTC"}
     return {
@@ -36,7 +36,7 @@ def entries(folder: Path) -> list[Path]:
 
 def images_in(folder: Path) -> list[Path]:
     """The image files directly in `folder`."""
-    return [p for p in entries(folder) if p.suffix.lower() in _suffixes() and not p.is_dir()]
+    return [p for p in entries(folder) if p.suffix.lower() in image_suffixes() and not p.is_dir()]
 
 
 def folders_in(folder: Path) -> list[Path]:

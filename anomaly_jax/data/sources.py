@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from anomaly_jax.data import visa
 from anomaly_jax.data.dataset import UNNAMED, Dataset, Sample
 from anomaly_jax.data.digits import threes
 from anomaly_jax.data.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.drawn import drawn_parts
 from anomaly_jax.data.folders import read_folders
-from anomaly_jax.data.images import ImageSource
+from anomaly_jax.data.images import ImageSource, is_picture
 from anomaly_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -25,12 +22,8 @@ _BUILT_IN: dict[str, Callable[[], Dataset]] = {"drawn": drawn_parts, "digits": t
 
 
 def as_images(images: ImageSource | Iterable[ImageSource]) -> Iterable[Any]:
-    """Wraps a single image in a list. An array of three axes is one image if it ends in channels."""
-    shape: tuple[int, ...] = getattr(images, "shape", ())
-    single_array = np.dtype(getattr(images, "dtype", object)).kind in "buif" and (
-        len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
-    )
-    return [images] if single_array or isinstance(images, str | Path | Image.Image) else images  # type: ignore[return-value]
+    """Wraps a single image in a list."""
+    return [images] if is_picture(images) or isinstance(images, str | Path) else images  # type: ignore[return-value]
 
 
 def _read(data: Data, labels: Iterable[object] | None, for_testing: bool) -> Dataset:

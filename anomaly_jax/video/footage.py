@@ -3,13 +3,14 @@
 import logging
 import os
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from anomaly_jax.data.folders import folder_role
-from anomaly_jax.data.images import name_of
+from anomaly_jax.data.images import is_picture, name_of
 from anomaly_jax.errors import UserError
 from anomaly_jax.video.frames import VideoSource, expand_videos
 from anomaly_jax.video.labels import read_labels
@@ -40,10 +41,13 @@ class Footage:
 
 
 def as_videos(videos: Any) -> list[VideoSource]:
-    """From a path, an array of frames, or a list of either. A folder stands for the videos under it."""
-    single = isinstance(videos, str | os.PathLike) or getattr(videos, "ndim", 5) < 5
+    """From a path or a sequence of frames, or a list of those. A folder stands for the videos under it."""
+    items = iter([videos] if isinstance(videos, str | os.PathLike) or is_picture(videos) else videos)
+    first = list(islice(items, 1))
+    if first and is_picture(first[0]):
+        return [videos if hasattr(videos, "__len__") and not is_picture(videos) else chain(first, items)]
     found: list[VideoSource] = []
-    for video in [videos] if single else videos:
+    for video in chain(first, items):
         found += (
             expand_videos([Path(video).expanduser()]) if isinstance(video, str | os.PathLike) else [video]
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anomaly_jax.data.images import MAX_PIXELS, ImageSource, name_of, read_image
-from anomaly_jax.data.listing import entries, folders_in, images_in
+from anomaly_jax.data.listing import entries, folders_in, image_suffixes, images_in
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.extras import import_extra
 
@@ -59,6 +59,9 @@ def _whole_packets(container: Any) -> Iterator[Any]:
 
 
 def _decode(path: Path) -> Iterator[np.ndarray]:
+    # FFmpeg would read it as a video of one frame, in which nothing ever moves.
+    if path.suffix.lower() in image_suffixes() - {".gif"}:
+        raise UnreadableImage(f"{path}: is a picture, not a video; pass the folder of its frames")
     av, count = import_extra("av", "video"), 0
     try:
         # Given an open file, FFmpeg cannot take its name for a URL or a pattern.

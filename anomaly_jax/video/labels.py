@@ -22,7 +22,9 @@ def _from_array(path: Path) -> np.ndarray:
 
 def _from_script(script: Path, video: Path) -> np.ndarray:
     """UCSD's MATLAB file has a line for each test clip, such as `gt_frame = [5:90, 140:200];`."""
-    lines = re.findall(rb"^[^%\n]*gt_frame\s*=\s*\[(.*?)\]", script.read_bytes(), re.MULTILINE)
+    lines = re.findall(
+        rb"^[^%\n]*gt_frame\s*=\s*\[(.*?)\]", b"\n".join(script.read_bytes().splitlines()), re.MULTILINE
+    )
     number, labels = int(video.name.removeprefix("Test")), np.zeros(len(images_in(video)), bool)
     if not 0 < number <= len(lines) or not re.fullmatch(rb"(\s*\d+\s*:\s*\d+\s*,?)*\s*", lines[number - 1]):
         raise UserError(f"{script}: has no line like 'gt_frame = [5:90]' for {video.name}, in ASCII or UTF-8")

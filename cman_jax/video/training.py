@@ -24,6 +24,8 @@ from cman_jax.video.motion import CELL
 from cman_jax.video.pieces import Piece
 
 MIN_FRAMES = 32
+_FLOW_NOISE = 0.005
+"""In pixels a frame. It gives a scene in which nothing moves a scale to judge motion by."""
 _LONGEST, _SHORTEST = 250, 8
 """Of the stretches that are trained on or kept back whole, as neighbouring frames vouch for each other."""
 
@@ -36,7 +38,8 @@ def split(stretches: list[Stretch], share: float) -> tuple[list[Stretch], list[S
         raise UserError(
             f"training needs at least {MIN_FRAMES} normal frames, in runs of {_SHORTEST}; it has {total}"
         )
-    longest, parts = min(_LONGEST, max(2 * _SHORTEST, total // every)), []
+    # Even short footage is calibrated on several stretches, as one alone shows little variety.
+    longest, parts = min(_LONGEST, max(2 * _SHORTEST, total // (4 * every))), []
     for video, start, stop in stretches:
         edges = np.linspace(start, stop, 1 + math.ceil((stop - start) / longest)).round().astype(int).tolist()
         parts += [Stretch(video, *pair) for pair in pairwise(edges)]
@@ -46,7 +49,7 @@ def split(stretches: list[Stretch], share: float) -> tuple[list[Stretch], list[S
     ]
 
 
-def draw(pieces: Iterable[Piece], store: FeatureStore, seed: int) -> int:
+def draw(pieces: Iterable[Piece], store: FeatureStore, seed: int, noise: float = 0) -> int:
     """Fills `store` with a random choice of samples, weighted by their interest. Returns their number.
 
     Each sample gets a random key, and the highest keys stay (Efraimidis and Spirakis, 2006).
@@ -62,7 +65,8 @@ def draw(pieces: Iterable[Piece], store: FeatureStore, seed: int) -> int:
             else:
                 continue
             heapq.heappush(kept, (keys[index], place))
-            store.write(place, [piece.samples[index]])
+            sample = piece.samples[index]
+            store.write(place, [random.normal(sample, noise) if noise else sample])
     return len(kept)
 
 
@@ -98,9 +102,8 @@ def train(config: ConfigDict, footage: Survey, name: str, run: str, workdir: Pat
 
     most = math.ceil(cutter.samples_per_frame * sum(stretch.length + cutter.delay for stretch in seen))
     with FeatureStore(min(config.samples, most), workdir) as store:
-        count = draw(
-            (piece for frames in read(seen, "sampling") for piece in cutter(frames)), store, config.seed
-        )
+        pieces = (piece for frames in read(seen, "sampling") for piece in cutter(frames))
+        count = draw(pieces, store, config.seed, _FLOW_NOISE * (config.input == "motion"))
         if count < MIN_SAMPLES:
             raise UserError(f"training needs at least {MIN_SAMPLES} clips, and the footage gives {count}")
         arrays = fit_core(config, _Drawn(store, count), workdir and workdir / CHECKPOINTS)

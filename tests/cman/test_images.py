@@ -57,7 +57,7 @@ def test_a_run_reports_both_terms_and_shows_reconstructions(pixel_run):
 def test_a_prediction_has_its_terms_its_reconstruction_and_a_map_of_the_error(pixel_run, digits):
     image = np.array(Image.fromarray(digits.train[0].image).resize((48, 32), Image.Resampling.BICUBIC))
     spotted = image.copy()
-    spotted[12:20, :6] = 255
+    spotted[6:26, :6] = 255
     good, bad = cman_jax.load(pixel_run / "model").predict([image, spotted])
     assert not good.anomalous and bad.anomalous and not good.mask.any()
     assert bad.score == pytest.approx(bad.terms["reconstruction"] + bad.terms["density"])
@@ -138,6 +138,10 @@ def test_a_benchmark_trains_each_class_and_resumes(cli, benchmark, tmp_path):
     assert "classes are 0, 1" in cli(*command, "--config.normal_classes=7")[1][0]
     with pytest.raises(cman_jax.UserError, match="must name one of 0, 1"):
         cman_jax.fit(benchmark, config="cman_demo")
+
+
+def test_a_benchmark_leaves_another_runs_results_alone(cli, benchmark, pixel_run):
+    assert "another model" in cli("--config", "cman_demo", "--data", benchmark, "--workdir", pixel_run)[1][0]
 
 
 def test_the_default_reports_its_baselines_on_a_benchmark(cli, benchmark, tmp_path):

@@ -53,7 +53,7 @@ def test_bad_vectors_are_refused(model, vectors, cause):
 
 def test_copies_do_not_count():
     with pytest.raises(cman_jax.UserError, match="at least 4 different"):
-        cman_jax.fit(np.ones((50, 3)))
+        cman_jax.fit([[1.0, 2.0, 3.0]] * 50)
 
 
 def test_it_works_in_a_pipeline(ring):

@@ -145,13 +145,24 @@ def test_a_threshold_can_be_fitted_to_labels(motion, footage):
     assert np.mean([verdict.anomalous == (verdict.frame in RUNNER) for verdict in verdicts]) > 0.85
 
 
-@pytest.mark.parametrize(
-    ("video", "cause"),
-    [(street(0, 20), "at least 32 normal frames"), (np.zeros((40, 96, 128), np.uint8), "all alike")],
-)
-def test_footage_with_nothing_to_learn_is_refused(video, cause):
-    with pytest.raises(cman_jax.UserError, match=cause):
-        cman_jax.fit([video], config="cman_video", **MOTION)
+def test_too_little_footage_is_refused():
+    with pytest.raises(cman_jax.UserError, match="at least 32 normal frames"):
+        cman_jax.fit([street(0, 20)], config="cman_video", **MOTION)
+
+
+def test_in_a_still_scene_any_motion_is_an_event():
+    still = street(0, 1).repeat(120, axis=0)
+    model = cman_jax.fit(still, config="cman_video", **MOTION)
+    assert max(verdict.score / verdict.threshold for verdict in model.predict(still[:20])) < 0.9
+    assert all(verdict.anomalous for verdict in model.predict(street(0, 20)))
+
+
+def test_loose_frames_are_never_taken_for_videos(motion, tmp_path):
+    frames = street(0, 9)[..., None].repeat(3, axis=-1)
+    assert scores(motion, list(frames)) == scores(motion, iter(frames)) == scores(motion, frames)
+    assert len(motion.predict(frames[0])) == 1
+    with pytest.raises(cman_jax.UserError, match="pass the folder"):
+        motion.predict([save(tmp_path / "1.png", frames[0])])
 
 
 def test_ped2_cuts_a_clip_into_two_halves_of_345_patches():

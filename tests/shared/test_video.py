@@ -65,7 +65,13 @@ def test_a_missing_extra_is_named():
 
 
 @pytest.mark.parametrize(
-    "text", [SCRIPT, "\ufeff" + SCRIPT.replace("\n", "\r\n"), "% gt_frame = [1:2]\n" + SCRIPT]
+    "text",
+    [
+        SCRIPT,
+        "\ufeff" + SCRIPT.replace("\n", "\r\n"),
+        SCRIPT.replace("\n", "\r"),
+        "% gt_frame = [1:2]\n" + SCRIPT,
+    ],
 )
 def test_the_layout_of_ucsd(tmp_path, text):
     for name in ("Train/Train001", "Test/Test001", "Test/Test002", "Test/Test001_gt"):
