@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from anomaly_jax.config import ConfigSource, require
 from anomaly_jax.data.dataset import Dataset
 from anomaly_jax.data.labelled import Labelled, read_labelled
+from anomaly_jax.data.listing import images_under
 from anomaly_jax.data.sources import Data, named_data, read_dataset
 from anomaly_jax.errors import UserError
 from anomaly_jax.prediction import Prediction
@@ -20,7 +21,7 @@ from anomaly_jax.trained import Trained
 from anomaly_jax.verbs import Commands
 from anomaly_jax.video.events import events
 from anomaly_jax.video.footage import Footage, read_footage
-from anomaly_jax.video.frames import SUFFIXES, has_video_files
+from anomaly_jax.video.frames import SUFFIXES, count_video_files
 from cman_jax import settings
 from cman_jax.benchmark import run_benchmark, tasks_of
 from cman_jax.core import CmanModel
@@ -49,12 +50,20 @@ _VIDEO = "clips", "motion"
 _MODELS: dict[str, type[CmanModel]] = {"vectors": VectorModel, **dict.fromkeys(_VIDEO, VideoModel)}
 
 
+def _holds_video(folder: Path) -> bool:
+    """A preview beside each video is usual. More pictures than that could be what the user means."""
+    videos = count_video_files(folder)
+    if videos and len(images_under(folder)) > videos:
+        raise UserError(f"{folder}: holds both images and videos; choose --config cman_images or cman_video")
+    return videos > 0
+
+
 def _default_config(data: Any) -> str:
     """Video files and lists of clips are known by sight. Frames look like any other images."""
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike):
         path = Path(first).expanduser()
-        is_video = has_video_files(path) if path.is_dir() else path.suffix.lower() in SUFFIXES
+        is_video = _holds_video(path) if path.is_dir() else path.suffix.lower() in SUFFIXES
     else:
         is_video = getattr(first, "ndim", 0) > (4 if first is data else 3)
     return "cman_video" if is_video else "cman_images"

@@ -60,9 +60,8 @@ def _command(
     source: str, changes: Mapping[str, object], data: str | None, workdir: Path, overwrite: bool
 ) -> list[str]:
     config = METHOD.configure(source, changes)
-    return run(
-        METHOD, read_dataset(data or named_data(config.dataset)), config, workdir, overwrite
-    ).evaluation.errors
+    dataset = read_dataset(data or named_data(config.dataset))
+    return run(METHOD, dataset, config, workdir, overwrite).evaluation.errors
 
 
 COMMANDS = Commands(lambda _data: "inspection", _command, load)

@@ -24,9 +24,9 @@ def video_files_in(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
 
 
-def has_video_files(folder: Path) -> bool:
+def count_video_files(folder: Path) -> int:
     """At any depth."""
-    return bool(video_files_in(folder)) or any(map(has_video_files, folders_in(folder)))
+    return len(video_files_in(folder)) + sum(map(count_video_files, folders_in(folder)))
 
 
 def videos_under(folder: Path) -> list[Path]:

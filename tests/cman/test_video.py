@@ -204,3 +204,10 @@ def test_a_plain_object_has_motion():
         return piece.interest.max()
 
     assert 10 * speed(0) < speed(1) < speed(3) / 2
+
+
+def test_a_stray_video_does_not_turn_images_into_frames(cli, tmp_path):
+    write_video(tmp_path / "tour.mkv", street(0, 2))
+    for number in range(2):
+        save(tmp_path / f"gear/{number}.png")
+    assert "both images and videos" in cli("--data", tmp_path, "--workdir", tmp_path / "run")[1][0]
