@@ -126,7 +126,8 @@ def _total(loss: ConfigDict, terms: dict[str, Array]) -> Array:
 
 
 def _class_repulsion(loss: ConfigDict, means: Array, moments: tuple[Array, Array], real: Array) -> Array:
-    # Padding repeats real images, which leaves the extremes that scale eq. 7 where they are.
+    # As copies of the first image, padding leaves the extremes that scale eq. 7 where they are.
+    moments = jax.tree.map(lambda x: x[jnp.where(real > 0, jnp.arange(len(real)), 0)], moments)
     pairs = losses.dissimilarity_from_moments(*moments) if loss.dissimilarity else 1 - jnp.eye(len(real))
     return losses.distribution_repulsion(means, loss.rho, pairs * real[:, None] * real)
 

@@ -97,7 +97,9 @@ def test_batch_norm_pools_time_steps_and_forgets_its_starting_values_at_once():
     x, layer = 3 + 0.1 * normal(8, 2, 2, 4, 3), BatchNorm(steps=4)
     folded = x.reshape(8, 2, 2, -1)
     variables = layer.init(KEY, folded, False)
-    step = devices.parallel(lambda variables, x: layer.apply(variables, x, True, mutable="batch_stats"))
+    step = devices.parallel(
+        lambda variables, x: layer.apply(variables, x, True, mutable="batch_stats"), donate=False
+    )
     _, changed = devices.unreplicate(step(devices.replicate(variables), devices.shard(folded)))
     expected = (x - x.mean((0, 1, 2, 3))) / np.sqrt(x.var((0, 1, 2, 3)) + 1e-5)
     np.testing.assert_allclose(
