@@ -1,4 +1,4 @@
-"""The default for images: CMAN's three parts on frozen features. Results: docs/results.md.
+"""The default for images: CMAN's three parts on frozen features. See docs/cman-results.md.
 
 python -m cman_jax.main --config cman_images --data DIR
 """

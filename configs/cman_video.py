@@ -1,4 +1,4 @@
-"""The default for video: CMAN's three parts on the motion around each place. Results: docs/results.md.
+"""The default for video: CMAN's three parts on the motion around each place. See docs/cman-results.md.
 
 python -m cman_jax.main --config cman_video --data DIR
 """
