@@ -44,7 +44,6 @@ class Core:
         self.terms = term_names(config)
         self._subspace = Subspace(**arrays["subspace"]) if "subspace" in arrays else None
         self._scorer = Scorer(build(config, tuple(arrays["shape"].tolist())), arrays["network"])
-        self.batch_size = self._scorer.batch_size
 
     def __call__(self, samples: np.ndarray) -> Assessment:
         if self._subspace:
@@ -116,7 +115,7 @@ def fit_calibrated(config: ConfigDict, samples: np.ndarray, checkpoints: Path | 
     arrays = fit_core(config, samples[seen], checkpoints)
     core = Core(config, arrays)
     parts = [core(samples[start : start + 1024])[:2] for start in range(0, len(samples), 1024)]
-    terms = {name: np.concatenate([part[name] for part, _ in parts]) for name in term_names(config)}
+    terms = {name: np.concatenate([part[name] for part, _ in parts]) for name in core.terms}
     arrays["weights"] = fit_weights(config, {name: values[unseen] for name, values in terms.items()})
     scores = np.sum(list(weigh(terms, arrays["weights"]).values()), axis=0)
     calibration = Calibration.fit(scores[unseen], scores[unseen], config.false_alarm_rate)

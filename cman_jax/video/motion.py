@@ -76,13 +76,13 @@ class Motion:
         flow = self._cv2.DISOpticalFlow_create(self._cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         flow.setFinestScale(1)
         recent: deque[np.ndarray] = deque(maxlen=2 * self._gap + 1)
-        # A span reaches the frames at either end, which have no flow of their own.
-        reach, count = self._smoothing, 0
+        count = 0
         for count, frame in enumerate(frames, start=1):
             recent.append(self._view.grey_bytes(frame))
             if len(recent) == recent.maxlen:
                 centre = count - 1 - self._gap
                 field = self._field(flow, recent[0], recent[self._gap], recent[-1])
-                yield self._piece(range(centre - reach, centre + reach + 1), field)
+                # The span also reaches the frames at either end, which have no flow of their own.
+                yield self._piece(range(centre - self._smoothing, centre + self._smoothing + 1), field)
         if count <= 2 * self._gap:
             yield self._piece(range(count), self._field(flow, recent[0], recent[count // 2], recent[-1]))
