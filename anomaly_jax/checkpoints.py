@@ -1,29 +1,62 @@
 """Orbax checkpoints, each of which is whole or absent."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
+from flax import serialization
+
+from anomaly_jax import hosts
+from anomaly_jax.errors import UserError
 
 
 class Checkpoints:
-    """Numbered trees of NumPy arrays in a folder. Without a folder, nothing is kept."""
+    """Numbered trees of NumPy arrays in a folder. Without a folder, nothing is kept.
+
+    Of several hosts, only the first has a folder, and it tells the others what it finds there.
+    """
 
     def __init__(self, folder: Path | None, keep: int | None = None) -> None:
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=keep, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options) if folder else None
+        self._folder, self._manager = folder, None
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=keep,
+                create=False,
+                enable_async_checkpointing=False,
+                cleanup_tmp_directories=True,
+                multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+            )
+            self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
     def latest(self) -> int:
         """The highest number saved, or 0."""
-        return (self._manager.latest_step() or 0) if self._manager else 0
+        return hosts.from_first(lambda: (self._manager.latest_step() or 0) if self._manager else 0)
 
     def save(self, number: int, tree: Any) -> None:
-        if self._manager:
+        if not (self._manager and self._folder):
+            return
+        try:
             self._manager.save(number, args=ocp.args.StandardSave(tree))
+        except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
+            needed, free = sum(x.nbytes for x in jax.tree.leaves(tree)), shutil.disk_usage(self._folder).free
+            raise UserError(
+                f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.0f} MB, with "
+                f"{free / 1e6:.0f} MB free; make room on that disk, and run again to resume"
+            ) from error
+
+    def _read(self, number: int, like: Any) -> Any:
+        assert self._manager is not None
+        try:
+            return self._manager.restore(number, args=ocp.args.StandardRestore(like))
+        except Exception as error:  # Orbax raises many unrelated types on damaged files
+            raise UserError(
+                f"{self._folder}: checkpoint {number} is damaged; delete this folder to start anew"
+            ) from error
 
     def restore(self, number: int, like: Any = None) -> Any:
         """The tree saved under `number`, with the structure of `like` if given."""
-        assert self._manager is not None
-        return self._manager.restore(number, args=ocp.args.StandardRestore(like))
+        plain = hosts.from_first(lambda: serialization.to_state_dict(self._read(number, like)))
+        return serialization.from_state_dict(like, plain)

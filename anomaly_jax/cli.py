@@ -1,103 +1,30 @@
-"""The command line's grammar and error handling. It imports nothing heavy, so `--help` is instant."""
+"""What every command line does: settings, logging and errors. It is light, so `--help` is instant."""
 
 import argparse
 import logging
+import os
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
 from anomaly_jax.errors import UserError
 
-if TYPE_CHECKING:
-    from anomaly_jax.verbs import Commands
-
 _CHANGE = "--config."
-_DATA = "a benchmark's own layout, DIR/*.png, DIR/<class>/*.png or DIR/[<class>/]train/good"
 
 
-class Program(NamedTuple):
-    """What differs between the methods' command lines."""
+class Parser(argparse.ArgumentParser):
+    """A mistake gets one line, and examples keep their layout."""
 
-    package: str
-    subject: str
-    default_config: str
-    by_patches: bool
-    """Whether a model is a bank of patches, which can be extended and whose regions can be filtered."""
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
 
-
-class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see --help)")
 
 
-def _parser(program: Program) -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog=f"python -m {program.package}.main",
-        description=f"Learns from good {program.subject}, and says what is wrong with others and where. "
-        "With no verb it trains, calibrates, evaluates if there is test data, and writes RUN/model, "
-        "RUN/metrics.json and RUN/report.html. Running it again resumes.",
-        epilog="Change any setting with --config.KEY=VALUE, such as --config.false_alarm_rate=0.01.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--config", help=f"a shipped name or a file (default: {program.default_config})")
-    parser.add_argument("--data", metavar="DIR", help=_DATA)
-    parser.add_argument("--workdir", metavar="RUN", type=Path, help="default: runs/<config>")
-    parser.add_argument("--overwrite", action="store_true", help="replace another run's model in RUN")
-    verbs = parser.add_subparsers(dest="verb", metavar="VERB")
-
-    def verb(name: str, summary: str, writes_model: bool) -> argparse.ArgumentParser:
-        sub = verbs.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
-        sub.add_argument("--model", required=True, type=Path, help="a saved model, such as RUN/model")
-        sub.add_argument(
-            "--out",
-            required=True,
-            type=Path,
-            help=f"the folder of the {'new model' if writes_model else 'results'}",
-        )
-        if writes_model:
-            sub.add_argument("--overwrite", action="store_true", help="replace a model that is in OUT")
-        return sub
-
-    predict = verb("predict", f"inspect {program.subject}, and write predictions.csv and report.html", False)
-    predict.add_argument("paths", metavar="PATH", nargs="+", help="files, or folders of them")
-    if program.by_patches:
-        predict.add_argument(
-            "--ignore-mask", metavar="FILE", help="white where nothing counts; or a folder of <class>.png"
-        )
-        predict.add_argument(
-            "--min-defect-area", metavar="PIXELS", type=float, help="smaller regions raise no alarm"
-        )
-    else:
-        predict.add_argument("--overlay", action="store_true", help="also write each video with its heat map")
-
-    evaluate = verb(
-        "evaluate", "measure a model on labelled data, and write metrics.json and report.html", False
-    )
-    evaluate.add_argument(
-        "--data", metavar="DIR", required=True, help="[<class>/]test/<label>/, or good/ and bad/"
-    )
-
-    how = verb("calibrate", "save the model with other thresholds", True).add_mutually_exclusive_group(
-        required=True
-    )
-    how.add_argument(
-        "--false-alarm-rate", metavar="R", type=float, help="the share of good images that may alarm"
-    )
-    how.add_argument(
-        "--threshold", metavar="T", type=float, help="for all classes; 1 is a typical good image"
-    )
-    how.add_argument("--data", metavar="DIR", help="labelled defects to fit the thresholds to")
-
-    if program.by_patches:
-        extend = verb("extend", "add good images, or new classes, without the old images", True)
-        extend.add_argument("--data", metavar="DIR", required=True, help=_DATA)
-    return parser
-
-
-def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+    """The settings of `--config.KEY=VALUE` come as `changes`."""
     changes, rest, words = {}, [], iter(argv)
     for word in words:
         if word.startswith(_CHANGE):
@@ -105,32 +32,42 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Nam
             changes[key] = value if equals else next(words, "")
         else:
             rest.append(word)
-    args = parser.parse_args(rest, argparse.Namespace(changes=changes))
-    if args.verb and changes:
-        raise UserError(
-            f"{args.verb} takes its settings from the model, not from {_CHANGE}{next(iter(changes))}"
-        )
-    return args
+    return parser.parse_args(rest, argparse.Namespace(changes=changes))
 
 
-def main(program: Program, commands: Callable[[], "Commands"], argv: Sequence[str] | None) -> int:
-    """Runs one command. The method's `commands` are imported only when needed. Returns the exit status."""
-    handler = logging.StreamHandler(sys.stdout)
-    loggers = [logging.getLogger(name) for name in (__package__, program.package)]
-    for logger in loggers:
+def run(
+    parser: Parser,
+    execute: Callable[[argparse.Namespace], list[str]],
+    packages: Iterable[str],
+    argv: Sequence[str] | None,
+) -> int:
+    """Runs a command, which returns a message for each input that it could not read. Gives the exit status.
+
+    Args:
+        packages: those whose log is printed, besides this one's.
+    """
+    handler, args = logging.StreamHandler(sys.stdout), None
+    for logger in map(logging.getLogger, (__package__, *packages)):
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [handler], False
+    # The product has a limit of its own, which lies above the size that Pillow warns of.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     try:
-        args = _parse(_parser(program), sys.argv[1:] if argv is None else argv)
-        from anomaly_jax import verbs
-
-        errors = verbs.execute(commands(), args)
+        errors, stopped = execute(args := _parse(parser, sys.argv[1:] if argv is None else argv)), False
     except UserError as error:
-        errors = [str(error)]
+        errors, stopped = [str(error)], True
     except OSError as error:
-        errors = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
+        errors, stopped = [f"{error.filename}: {error.strerror}" if error.filename else str(error)], True
     except KeyboardInterrupt:
         return 130
     for message in errors:
-        print(f"error: {message}", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr, flush=True)
+    if (
+        stopped
+        and getattr(args, "coordinator", None)
+        and "jax" in sys.modules
+        and sys.modules["jax"].distributed.is_initialized()
+    ):
+        # An orderly exit would wait for the other hosts, which are waiting for this one.
+        os._exit(1)
     return int(bool(errors))

@@ -6,12 +6,13 @@ import os
 import runpy
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from ml_collections import ConfigDict
 
 from anomaly_jax.errors import UserError
 
+Config = TypeVar("Config")
 ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
 
 # A wheel holds the configs inside this package, and a checkout beside it.
@@ -27,21 +28,25 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
     return flat
 
 
-def _run(source: str | os.PathLike[str]) -> ConfigDict:
-    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
-    path = Path(source)
+def shipped(folder: str = "") -> dict[str, Path]:
+    return {path.stem: path for path in sorted((_SHIPPED / folder).glob("*.py"))}
+
+
+def run_config(source: str | os.PathLike[str], kind: type[Config], folder: str = "") -> Config:
+    """What `get_config()` returns, in a file or in the config of this name among the `shipped` ones."""
+    path, known = Path(source), shipped(folder)
     if not path.is_file():
-        name = path.stem if path.parent in (Path(), Path("configs")) else None
-        if name not in shipped:
-            raise UserError(f"{source}: no such config file; the shipped configs are {', '.join(shipped)}")
-        path = shipped[name]
+        name = path.stem if path.parent in (Path(), Path("configs", folder)) else None
+        if name not in known:
+            raise UserError(f"{source}: no such config file; the shipped configs are {', '.join(known)}")
+        path = known[name]
     try:
         config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:  # a config is the user's own code
         reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
-        raise UserError(f"{path}: its get_config() must return a ConfigDict ({reason})") from error
-    if not isinstance(config, ConfigDict):
-        raise UserError(f"{path}: its get_config() must return a ConfigDict")
+        raise UserError(f"{path}: its get_config() must return a {kind.__name__} ({reason})") from error
+    if not isinstance(config, kind):
+        raise UserError(f"{path}: its get_config() must return a {kind.__name__}")
     return config
 
 
@@ -67,7 +72,8 @@ def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) 
         source: the name of a shipped config, a Python file with `get_config()`, or a config.
         changes: new values by dotted name, such as `{"view.size": 336}`.
     """
-    config = ConfigDict((source if isinstance(source, ConfigDict) else _run(source)).to_dict()).lock()
+    base = source if isinstance(source, ConfigDict) else run_config(source, ConfigDict)
+    config = ConfigDict(base.to_dict()).lock()
     settings = flatten(config)
     for key, value in flatten(changes or {}).items():
         if key not in settings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from anomaly_jax import devices
 from anomaly_jax.search import nearest_row
 
 _POOL_BYTES = 300_000_000
@@ -54,9 +56,11 @@ def _select(
 ) -> tuple[np.ndarray, float]:
     """Indices into `points`, and the radius that they reach."""
     total = len(points)
-    starts = range(0, total, _CHUNK)
-    chunks = [jnp.asarray(points.take(np.arange(i, i + _CHUNK), axis=0, mode="clip")) for i in starts]
-    gaps = [jnp.full(_CHUNK, 1e30) for _ in chunks]
+    places = list(zip(range(0, total, _CHUNK), cycle(devices.available())))
+    chunks = [
+        jax.device_put(points.take(np.arange(i, i + _CHUNK), axis=0, mode="clip"), at) for i, at in places
+    ]
+    gaps = [jax.device_put(np.full(_CHUNK, 1e30, np.float32), at) for _, at in places]
 
     def add(new: np.ndarray) -> np.ndarray:
         for start in range(0, len(new), _ROUND):

@@ -1,11 +1,14 @@
 """What every trained detector of images does: read them, and give verdicts."""
 
 import logging
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Array
 
 from anomaly_jax.calibration import best_threshold
 from anomaly_jax.data.dataset import Sample
@@ -13,10 +16,11 @@ from anomaly_jax.data.images import ImageSource, name_of, read_image
 from anomaly_jax.data.listing import expand_folders
 from anomaly_jax.data.sources import Data, as_images, read_dataset
 from anomaly_jax.errors import UnreadableImage, UserError
-from anomaly_jax.prediction import Prediction
+from anomaly_jax.prediction import Prediction, label_regions
 from anomaly_jax.prefetch import prefetch
 from anomaly_jax.progress import progress
 from anomaly_jax.trained import Trained
+from anomaly_jax.views import Framing
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +33,36 @@ class Picture(NamedTuple):
     whole: np.ndarray
 
 
+Finish = Callable[[int, Any, Any], Any]
+"""Takes the number of an image's class, its score and its coarse map."""
+
+_BATCH_BYTES = 2**27
+
+
+def in_batches(pictures: Iterable[Picture], size: int) -> Iterator[list[Picture]]:
+    """Lists of `size` pictures, or of fewer where they are large."""
+    batch: list[Picture] = []
+    held = 0
+    for picture in pictures:
+        batch.append(picture)
+        held += picture.pixels.nbytes
+        if len(batch) == size or held > _BATCH_BYTES:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
 class Detector(Trained):
     """A trained model of images."""
+
+    @abstractmethod
+    def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
+        """The verdict on one image as a pure function, for JAX to trace. Returns what `finish` does.
+
+        Args:
+            cut: gives the image's tiles, stacked.
+        """
 
     @abstractmethod
     def verdicts(self, pictures: Iterable[Picture]) -> Iterator[Prediction]:
@@ -76,6 +108,25 @@ class Detector(Trained):
     def predict(self, images: ImageSource | Iterable[ImageSource], **options: Any) -> list[Prediction]:
         """The verdicts of `stream`, as a list."""
         return list(progress(self.stream(images, **options), "inspecting"))
+
+    def warm_up(self) -> None:
+        """Compiles what a verdict needs, so that the first real image is as quick as the rest."""
+        blank = np.zeros((self.view.height, self.view.width), np.uint8)
+        [verdict] = self.stream(blank)
+        label_regions(verdict.coarse_map > 0)
+
+    def export(
+        self, file: str | os.PathLike[str], size: tuple[int, int] | None = None, grey: bool = False
+    ) -> None:
+        """Writes the model as one ONNX file, from raw pixels to the verdict. It needs the `onnx` extra.
+
+        Args:
+            size: the camera's height and width; by default, that of the training images.
+            grey: whether the camera has one channel rather than three.
+        """
+        from anomaly_jax.export.model import export  # needs an extra
+
+        export(self, Path(file), size, grey)
 
     def test_samples(self, data: Data) -> list[Sample]:
         """The labelled images that this model is to be measured on."""

@@ -1,13 +1,19 @@
-"""Data parallelism over the local devices. Only this module knows about `jax.pmap`."""
+"""Data parallelism over the devices. Only this module knows about `jax.pmap`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import cycle
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from anomaly_jax.prefetch import prefetch
+
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
 
 _AXIS = "devices"
 
@@ -58,11 +64,54 @@ def unreplicate(tree: Tree) -> Tree:
     return jax.tree.map(first, tree)
 
 
-def padded_size(batch_size: int) -> int:
-    """The smallest batch, of at least this size, that the devices divide."""
-    return batch_size + -batch_size % jax.local_device_count()
+def own_positions(batch_size: int) -> np.ndarray:
+    """This host's places in a batch that is padded until the devices of all hosts divide it."""
+    padded = batch_size + -batch_size % jax.device_count()
+    return np.arange(padded).reshape(jax.process_count(), -1)[jax.process_index()]
 
 
 def shard(batch: Tree) -> Tree:
-    """Splits a padded batch between the devices."""
+    """Splits this host's share of a batch between its devices."""
     return jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
+
+
+def _chosen() -> Any:
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
+def available() -> list[Any]:
+    """The local devices, unless this thread was given one."""
+    return [_chosen()] if _chosen() else jax.local_devices()
+
+
+def spread(function: Callable[[Tree], Result], items: Iterable[Tree]) -> Iterator[Result]:
+    """`map`, in order, with the local devices taking the items in turn, each in a thread."""
+    if len(places := available()) == 1:
+        return map(function, items)
+
+    def call(turn: tuple[Any, Tree]) -> Result:
+        with jax.default_device(turn[0]):
+            return function(turn[1])
+
+    return prefetch(call, zip(cycle(places), items), len(places))
+
+
+def per_device(make: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Keeps the arrays that `make` gives for its arguments on each device that asks for them."""
+
+    @cache
+    def placed(_device: Any, *args: Any) -> Tree:
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(make(*args))
+
+    return lambda *args: placed(_chosen(), *args)
+
+
+@jax.jit
+def _batched(function: jax.tree_util.Partial, items: list[Any]) -> list[Array]:
+    return list(jax.vmap(function)(jax.tree.map(lambda *xs: jnp.stack(xs), *items)))
+
+
+def at_once(function: jax.tree_util.Partial, items: list[Any]) -> list[np.ndarray]:
+    """The array that a pure function gives for each item. Several items run as one program."""
+    return jax.device_get(_batched(function, items) if len(items) > 1 else [function(items[0])])

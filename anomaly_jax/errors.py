@@ -7,3 +7,7 @@ class UserError(ValueError):
 
 class UnreadableImage(UserError):
     """An input that cannot be inspected."""
+
+
+class TrainingFailed(UserError):
+    """A loss that is not finite, or a model that has collapsed."""

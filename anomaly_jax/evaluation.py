@@ -1,25 +1,38 @@
 """Measures a model on labelled images."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anomaly_jax import metrics
+from anomaly_jax import hosts, metrics
 from anomaly_jax.calibration import Calibration
 from anomaly_jax.data.dataset import Sample, by_class
 from anomaly_jax.data.images import name_of, read_mask, resize_map
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.files import write_json
+from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
 from anomaly_jax.report.figures import Figure
 from anomaly_jax.report.gallery import Gallery, section_of
-from anomaly_jax.report.page import write_report
+from anomaly_jax.report.page import Report
+from anomaly_jax.report.tally import Tally
+from anomaly_jax.sweep import sweep
 
 log = logging.getLogger(__name__)
+
+
+class Outcomes(NamedTuple):
+    """An entry for each test input of a class."""
+
+    scores: np.ndarray
+    terms: Mapping[str, np.ndarray]
+    alarms: np.ndarray
+    anomalous: np.ndarray
 
 
 @dataclass
@@ -28,26 +41,27 @@ class Evaluation:
 
     gallery: Gallery = field(default_factory=Gallery)
     classes: dict[str, dict[str, float]] = field(default_factory=dict)
-    outcomes: list[np.ndarray] = field(default_factory=list)
-    """For each class, two rows: whether each input raised an alarm, and whether it should have."""
+    outcomes: dict[str, Outcomes] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     timelines: list[dict[str, Any]] = field(default_factory=list)
 
-    def add(self, name: str, row: dict[str, float], alarms: np.ndarray, anomalous: np.ndarray) -> None:
-        self.classes[name] = row | metrics.alarm_rates(alarms, anomalous)
-        self.outcomes.append(np.stack([alarms, anomalous]))
+    def add(self, name: str, row: dict[str, float], outcomes: Outcomes) -> None:
+        rates = metrics.alarm_rates(outcomes.alarms, outcomes.anomalous)
+        self.classes[name] = row | metrics.aurocs(outcomes.terms, outcomes.anomalous) | rates
+        self.outcomes[name] = outcomes
 
     def merge(self, other: "Evaluation") -> None:
         """Adds another's figures and errors."""
         self.classes |= other.classes
-        self.outcomes += other.outcomes
+        self.outcomes |= other.outcomes
         self.errors += other.errors
 
     @property
     def mean(self) -> dict[str, float]:
         """Over the classes; the two rates are pooled."""
         columns = {key: [row[key] for row in self.classes.values() if key in row] for key in metrics.NAMES}
-        pooled = metrics.alarm_rates(*np.concatenate(self.outcomes, axis=1)) if self.outcomes else {}
+        pairs = [(x.alarms, x.anomalous) for x in self.outcomes.values()]
+        pooled = metrics.alarm_rates(*np.concatenate(pairs, axis=1)) if pairs else {}
         return {key: float(np.mean(values)) for key, values in columns.items() if values} | pooled
 
     @property
@@ -75,9 +89,18 @@ class Evaluation:
         linked: bool = False,
     ) -> None:
         """Writes `metrics.json` and `report.html`, with `more` sections of figures after its own."""
+        if not hosts.is_first():
+            return
         write_json(folder / "metrics.json", self.metrics)
-        figures = self.gallery.figures() | (more or {})
-        write_report(folder, calibrations, figures, self.table(), self.errors, note, linked, self.timelines)
+        tally, figures = Tally(), self.gallery.figures() | (more or {})
+        for name, outcomes in self.outcomes.items():
+            for entry in zip(
+                *(x.tolist() for x in (outcomes.scores, outcomes.alarms, outcomes.anomalous)), strict=True
+            ):
+                tally.add(name, *entry)
+        Report(calibrations, figures, tally, self.table(), self.errors, note, linked, self.timelines).write(
+            folder
+        )
         log.info("Wrote %s and report.html", folder / "metrics.json")
 
 
@@ -96,30 +119,34 @@ def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
 
 def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluation) -> None:
     """Adds one class to `result`."""
-    pixels, rows, unreadable = metrics.PixelMetrics(), [], set()
-    masked = any(sample.mask is not None for sample in samples)
 
-    def skip(index: int, error: UnreadableImage) -> None:
-        unreadable.add(index)
-        result.errors.append(str(error))
-
-    # An image is read before any later verdict is given, so this is never ahead of `skip`.
-    readable = (sample for index, sample in enumerate(samples) if index not in unreadable)
-    verdicts = model.stream([sample.image for sample in samples], on_error=skip)
-    for verdict, sample in zip(progress(verdicts, f"testing {name}", len(samples)), readable, strict=True):
-        rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
+    def compare(place: int, _: np.ndarray, verdict: Prediction) -> list[np.ndarray] | str | None:
+        """The map and the truth at the size of the comparison, or why the mask is of no use."""
         try:
-            truth = _truth(sample, verdict.size) if masked else None
+            truth = _truth(samples[place], verdict.size)
         except UnreadableImage as error:
-            result.errors.append(str(error))
-            truth = None
-        if truth is not None:
-            pixels.add(resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth)
-        result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
+            return str(error)
+        if truth is None:
+            return None
+        return [resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth]
+
+    pixels, rows = metrics.PixelMetrics(), []
+    masked = any(sample.mask is not None for sample in samples)
+    findings = sweep(model, [sample.image for sample in samples], compare if masked else None)
+    for (verdict, detail), sample in zip(
+        progress(findings, f"testing {name}", len(samples)), samples, strict=True
+    ):
+        if isinstance(detail, str):
+            result.errors.append(detail)
+        elif detail:
+            pixels.add(*detail)
+        if verdict:
+            rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
+            truth = detail[1] if isinstance(detail, list) else None
+            result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
     scores, alarms, anomalous, *terms = np.array(rows).reshape(-1, 3 + len(model.terms)).T
-    row = metrics.image_metrics(scores, anomalous > 0) | pixels.compute()
-    row |= metrics.aurocs(dict(zip(model.terms, terms, strict=True)), anomalous > 0)
-    result.add(name, row, alarms > 0, anomalous > 0)
+    outcomes = Outcomes(scores, dict(zip(model.terms, terms, strict=True)), alarms > 0, anomalous > 0)
+    result.add(name, metrics.image_metrics(scores, outcomes.anomalous) | pixels.compute(), outcomes)
 
 
 def evaluate(model: Detector, samples: list[Sample]) -> Evaluation:

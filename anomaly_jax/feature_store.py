@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class FeatureStore:
-    """`count` records, each a tuple of arrays of fixed shapes, at 16 bits.
+    """`count` records, each a tuple of arrays with the shapes and types of the first record's.
 
     The file has no name. It goes with the process, however that ends, and so can never be stale.
     It is read, not mapped, since mapped pages count towards the process's memory.
@@ -30,18 +31,19 @@ class FeatureStore:
         self._lock = threading.Lock()
         self._record_bytes = self._appended = 0
         self.shapes: list[tuple[int, ...]] = []
+        self._dtypes: list[np.dtype] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self._file.raw.close()  # What a full disk left in the buffer is of no more use.
 
     def __len__(self) -> int:
         return self._count
 
     def _reserve(self, record: Sequence[np.ndarray]) -> None:
-        self.shapes = [x.shape for x in record]
+        self.shapes, self._dtypes = [x.shape for x in record], [x.dtype for x in record]
         self._record_bytes = sum(x.nbytes for x in record)
         needed, free = self._count * self._record_bytes, shutil.disk_usage(self._folder).free
         if needed > 0.9 * free:
@@ -52,11 +54,17 @@ class FeatureStore:
         log.info("Keeping %.0f MB of features in %s while training", needed / 1e6, self._folder)
 
     def write(self, index: int, arrays: Iterable[ArrayLike]) -> None:
-        record = [np.ascontiguousarray(x, np.float16) for x in arrays]
+        record = [np.ascontiguousarray(x) for x in arrays]
         if not self.shapes:
             self._reserve(record)
-        self._file.seek(index * self._record_bytes)
-        self._file.writelines(x.data for x in record)
+        try:
+            self._file.seek(index * self._record_bytes)
+            self._file.writelines(
+                x.astype(t, copy=False).data for x, t in zip(record, self._dtypes, strict=True)
+            )
+            self._file.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._folder)) from error
 
     def append(self, arrays: Iterable[ArrayLike]) -> None:
         self.write(self._appended, arrays)
@@ -64,7 +72,9 @@ class FeatureStore:
 
     def read(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, ...]:
         """The records at `indices`, stacked."""
-        arrays = tuple(np.empty((len(indices), *shape), np.float16) for shape in self.shapes)
+        arrays = tuple(
+            np.empty((len(indices), *s), t) for s, t in zip(self.shapes, self._dtypes, strict=True)
+        )
         with self._lock:
             for row, index in enumerate(indices):
                 self._file.seek(int(index) * self._record_bytes)
@@ -74,3 +84,18 @@ class FeatureStore:
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         return tuple(x[0] for x in self.read([index]))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some records of a store whose records are one array each. It reads like an array of them."""
+
+    store: FeatureStore
+    records: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.records), *self.store.shapes[0]
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.store.read(self.records[indices])[0]

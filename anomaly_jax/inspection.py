@@ -1,52 +1,65 @@
-"""Inspects files, and writes the table and the report of their verdicts."""
+"""Inspects files, and writes their table, their overlays and masks, and the report."""
 
 import json
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from anomaly_jax import hosts
 from anomaly_jax.data.listing import expand_folders
 from anomaly_jax.detector import Detector
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
+from anomaly_jax.report.album import Album
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
-from anomaly_jax.report.page import write_report
+from anomaly_jax.report.page import Report
+from anomaly_jax.report.tally import Tally
+from anomaly_jax.sweep import Finding, sweep
 from anomaly_jax.tables import path_cell, table, text_cell, verdict_cells
 
 log = logging.getLogger(__name__)
 
-COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "nearest_normal"
+COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "nearest_normal", "overlay", "mask"
 
 
-def _row(verdict: Prediction) -> list[object]:
-    regions = [region._replace(score=round(region.score, 4))._asdict() for region in verdict.regions]
-    names = path_cell(verdict.path), text_cell(verdict.class_name)
-    return [
-        *names,
-        *verdict_cells(verdict),
-        json.dumps(regions),
-        verdict.nearest_normal,
-        *verdict.terms.values(),
-    ]
-
-
-def inspect_files(model: Detector, paths: Sequence[str], out: Path, **options: Any) -> list[str]:
-    """Writes `predictions.csv` and `report.html`. Returns a message for each file that was not read."""
-    files = list(expand_folders(paths))
-    errors: list[str] = []
-    gallery, counts = Gallery(model.view.white), Counter[tuple[str, bool]]()
-    verdicts = model.stream(files, on_error=lambda _, error: errors.append(str(error)), **options)
+def _write(model: Detector, findings: Iterable[Finding], out: Path) -> list[str]:
+    gallery, tally, errors = Gallery(model.view.white), Tally(), []
     with table(out / "predictions.csv", COLUMNS + model.terms) as add_row:
-        for verdict in progress(verdicts, "inspecting", len(files)):
-            add_row(_row(verdict))
+        for verdict, detail in findings:
+            if verdict is None:
+                errors.append(detail)
+                continue
+            regions, *pictures = detail
+            names = path_cell(verdict.path), text_cell(verdict.class_name)
+            cells = *verdict_cells(verdict), regions, verdict.nearest_normal, *pictures
+            add_row([*names, *cells, *verdict.terms.values()])
             gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
-            counts[verdict.class_name, verdict.anomalous] += 1
-    rows = [
-        [name, str(counts[name, False]), str(counts[name, True])] for name in sorted({k for k, _ in counts})
-    ]
-    write_report(out, model.calibrations, gallery.figures(), [["Class", "Good", "Anomalous"], *rows], errors)
-    alarms = sum(count for (_, anomalous), count in counts.items() if anomalous)
-    log.info("%d of %d anomalous. Wrote %s and report.html", alarms, counts.total(), out / "predictions.csv")
+            tally.add(verdict.class_name, verdict.score, verdict.anomalous)
+    Report(model.calibrations, gallery.figures(), tally, errors=errors).write(out)
+    log.info(
+        "%d of %d anomalous. Wrote %s and report.html", tally.alarms, tally.total, out / "predictions.csv"
+    )
     return errors
+
+
+def inspect_files(
+    model: Detector, paths: Sequence[str], out: Path, overlays: bool = True, **options: Any
+) -> list[str]:
+    """Writes `predictions.csv`, `report.html` and, if asked, `overlays/` and `masks/`.
+
+    Returns a message for each file that was not read.
+    """
+    files = list(expand_folders(paths))
+    album = Album(out, files, model.view.white) if overlays else None
+
+    def describe(place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
+        regions = json.dumps([region.as_dict() for region in verdict.regions])
+        return [regions, *(album.add(place, pixels, verdict) if album else ("", ""))]
+
+    findings = sweep(model, files, describe, **options)
+    if not hosts.is_first():
+        return [detail for verdict, detail in findings if verdict is None]
+    return _write(model, progress(findings, "inspecting", len(files)), out)

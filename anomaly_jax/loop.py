@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from clu import metrics
 
-from anomaly_jax import devices
+from anomaly_jax import curves, devices
 from anomaly_jax.checkpoints import Checkpoints
-from anomaly_jax.errors import UserError
+from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.prefetch import prefetch
 from anomaly_jax.progress import progress
 
@@ -40,7 +40,7 @@ Plan = Callable[[int, Callable[[], Any]], Epoch]
 
 def _check_finite(tree: Any, number: int) -> None:
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(tree)):
-        raise UserError(f"the loss turned NaN or infinite in epoch {number}; lower the learning rate")
+        raise TrainingFailed(f"the loss turned NaN or infinite in epoch {number}; lower the learning rate")
 
 
 class Loop:
@@ -49,7 +49,7 @@ class Loop:
     Args:
         read: the batch of the examples with the given indices.
         count: the number of examples.
-        batch_size: over all devices together, so that their number does not change the result.
+        batch_size: over all devices and hosts together, so that their number does not change the result.
         seed: with the epoch's number, it decides the order of the examples.
     """
 
@@ -59,7 +59,7 @@ class Loop:
 
     def _load(self, order: np.ndarray, start: int) -> tuple[Any, np.ndarray]:
         # A short batch is filled with other examples, so that its statistics are as good as any's.
-        positions = start + np.arange(devices.padded_size(self._batch_size))
+        positions = start + devices.own_positions(self._batch_size)
         weights = positions < min(start + self._batch_size, self._count)
         return devices.shard((self._read(order.take(positions, mode="wrap")), weights.astype(np.float32)))
 
@@ -91,19 +91,21 @@ class Loop:
             log.info("Resuming after epoch %d", done)
             state = checkpoints.restore(done, state)
         running, saved = devices.replicate(state), time.monotonic()
-        for number in range(done + 1, epochs + 1):
-            step, context, changed = plan(number, partial(devices.unreplicate, running))
-            running = running if changed is None else devices.replicate(changed)
-            running, means = self.epoch(step, running, context, number)
-            _check_finite(means, number)
-            due = time.monotonic() - saved >= interval
-            if due or number == epochs:
-                log.info(
-                    "Epoch %d/%d: %s", number, epochs, ", ".join(f"{k} {v:.4g}" for k, v in means.items())
-                )
-                state = devices.unreplicate(running)
-                _check_finite(state, number)
-            if due:
-                checkpoints.save(number, state)
-                saved = time.monotonic()
+        with curves.writer(folder and folder.parent, done + 1) as record:
+            for number in range(done + 1, epochs + 1):
+                step, context, changed = plan(number, partial(devices.unreplicate, running))
+                running = running if changed is None else devices.replicate(changed)
+                running, means = self.epoch(step, running, context, number)
+                _check_finite(means, number)
+                record(number, means)
+                due = time.monotonic() - saved >= interval
+                if due or number == epochs:
+                    log.info(
+                        "Epoch %d/%d: %s", number, epochs, ", ".join(f"{k} {v:.4g}" for k, v in means.items())
+                    )
+                    state = devices.unreplicate(running)
+                    _check_finite(state, number)
+                if due:
+                    checkpoints.save(number, state)
+                    saved = time.monotonic()
         return state

@@ -28,9 +28,19 @@ PRO_LIMIT = 0.3
 _DROPPED_BITS = 10
 
 
+def _counts(scores: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The good and the anomalous inputs that have each score, from the highest down."""
+    _, ranks = np.unique(-scores, return_inverse=True)
+    return np.bincount(ranks, ~anomalous), np.bincount(ranks, anomalous)
+
+
+def _roc(*weights: np.ndarray) -> list[np.ndarray]:
+    return [np.concatenate([[0], np.cumsum(x) / x.sum()]) for x in weights]
+
+
 def _roc_area(negatives: np.ndarray, positives: np.ndarray, limit: float = 1.0) -> float:
     """The mean height of the curve up to a false-positive rate, from weights per score, descending."""
-    x, y = (np.concatenate([[0], np.cumsum(weights) / weights.sum()]) for weights in (negatives, positives))
+    x, y = _roc(negatives, positives)
     beyond = np.searchsorted(x, limit, side="right")
     if beyond < len(x):
         end = np.interp(limit, x[beyond - 1 : beyond + 1], y[beyond - 1 : beyond + 1])
@@ -51,9 +61,17 @@ def image_metrics(scores: np.ndarray, anomalous: np.ndarray) -> dict[str, float]
     """
     if anomalous.all() or not anomalous.any():
         return {}
-    _, ranks = np.unique(-scores, return_inverse=True)
-    counts = np.bincount(ranks, ~anomalous), np.bincount(ranks, anomalous)
+    counts = _counts(scores, anomalous)
     return {"image_auroc": _roc_area(*counts), "image_ap": _average_precision(*counts)}
+
+
+def roc_curve(scores: np.ndarray, anomalous: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """The recall at each of these false-alarm rates.
+
+    >>> roc_curve(np.array([1, 2, 3, 4]), np.array([0, 1, 0, 1], bool), np.array([0.25, 0.75])).tolist()
+    [0.5, 1.0]
+    """
+    return np.interp(rates, *_roc(*_counts(scores, anomalous)))
 
 
 def aurocs(scores: Mapping[str, np.ndarray], anomalous: np.ndarray) -> dict[str, float]:

@@ -23,6 +23,9 @@ class Region(NamedTuple):
     score: float
     """The highest value of the map in it."""
 
+    def as_dict(self) -> dict[str, object]:
+        return self._replace(score=round(self.score, 4))._asdict()
+
 
 def check_finite(values: np.ndarray | float, path: str | None) -> None:
     """A score of NaN exceeds no threshold, so it would pass as good."""
@@ -90,7 +93,7 @@ class Prediction:
     @cached_property
     def coarse_map(self) -> np.ndarray:
         """The anomaly map at the model's own resolution."""
-        return self.map_source() if callable(self.map_source) else self.map_source
+        return np.asarray(self.map_source() if callable(self.map_source) else self.map_source)
 
     @cached_property
     def anomaly_map(self) -> np.ndarray:

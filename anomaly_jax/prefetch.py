@@ -1,5 +1,6 @@
 """Overlaps reading and decoding with computation."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,8 +10,10 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
+_WORKERS = max(2, min(8, os.cpu_count() or 1))
 
-def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int = 2) -> Iterator[U]:
+
+def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int = _WORKERS) -> Iterator[U]:
     """`map` in threads, in order, holding at most `workers + 1` results at a time."""
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(workers) as pool:

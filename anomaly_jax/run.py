@@ -3,13 +3,15 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ml_collections import ConfigDict
 
+from anomaly_jax import hosts
 from anomaly_jax.config import ConfigSource, load_config
 from anomaly_jax.data.dataset import Dataset
 from anomaly_jax.data.survey import Survey, survey
@@ -23,6 +25,8 @@ from anomaly_jax.trained import Trained
 from anomaly_jax.workdir import MODEL, claim
 
 log = logging.getLogger(__name__)
+
+Model = TypeVar("Model", bound=Trained)
 
 _LEAST_NORMAL = "least_normal.json"
 
@@ -79,10 +83,29 @@ def portable(config: ConfigDict) -> ConfigDict:
     return load_config(config, {key: "" for key in ("weights", "ignore_mask") if key in config})
 
 
-def _train(method: Method, job: Job) -> Detector:
-    model = method.train(job)
-    log.info("%s", "\n".join(model.describe()))
-    return replace(model, config=portable(job.config))
+@contextmanager
+def model_of(
+    kind: type[Model], train: Callable[[Path | None], Model], run: str, workdir: Path | None, overwrite: bool
+) -> Iterator[Model]:
+    """A run's model: trained and saved, or loaded if the run has finished. The workdir is held meanwhile.
+
+    Args:
+        train: takes the folder to keep its checkpoints in. Of several hosts, only the first has one.
+    """
+    with ExitStack() as stack:
+        own = workdir if hosts.is_first() else None
+        finished = hosts.from_first(lambda: bool(own and stack.enter_context(claim(own, run, overwrite))))
+        if workdir and finished:
+            model = kind.load(workdir / MODEL)
+        else:
+            model = train(own)
+            examples = workdir and Examples(workdir.resolve() / EXAMPLES)
+            model = replace(model, config=portable(model.config), examples=examples, cache=None)
+            if own and examples:
+                model.save(own / MODEL, overwrite=True)
+                examples.keep_only(product.examples_key for product in model.classes.values())
+        log.info("%s", "\n".join(model.describe()))
+        yield model
 
 
 def run(
@@ -98,24 +121,22 @@ def run(
     Args:
         cache: a folder that several runs share, in place of the workdir, for what is slow to compute.
     """
-    images = survey(dataset.train)
+    images, cache = survey(dataset.train), (cache or workdir) if hosts.is_first() else None
     identity = fingerprint(config, images.digest, method.inputs(config))
-    job = Job(config, images, identity, workdir, Gallery(images.white), cache or workdir)
-    if workdir is None:
-        return Outcome(_train(method, job), Evaluation())
-    with claim(workdir, job.run, overwrite) as finished:
-        if finished:
-            model = method.detector.load(workdir / MODEL)
-        else:
-            model = replace(_train(method, job), examples=Examples(workdir.resolve() / EXAMPLES), cache=None)
-            write_json(workdir / _LEAST_NORMAL, job.gallery.figures())
-            model.save(workdir / MODEL, overwrite=True)
-            Examples(workdir / EXAMPLES).keep_only(c.examples_key for c in model.classes.values())
-        result = evaluate(replace(model, cache=job.cache), dataset.test)
-        kept = workdir / _LEAST_NORMAL
-        result.write(
-            workdir, model.calibrations, dataset.note, json.loads(kept.read_bytes()) if kept.exists() else {}
-        )
+
+    def train(folder: Path | None) -> Detector:
+        job = Job(config, images, identity, folder, Gallery(images.white), cache)
+        model = method.train(job)
+        if folder:
+            write_json(folder / _LEAST_NORMAL, job.gallery.figures())
+        return replace(model, image_size=images.usual_size)
+
+    with model_of(method.detector, train, identity, workdir, overwrite) as model:
+        if workdir is None:
+            return Outcome(model, Evaluation())
+        result, kept = evaluate(replace(model, cache=cache), dataset.test), workdir / _LEAST_NORMAL
+        suspects = json.loads(kept.read_bytes()) if kept.exists() else {}
+        result.write(workdir, model.calibrations, dataset.note, suspects)
     return Outcome(model, result)
 
 

@@ -43,6 +43,8 @@ class Trained(ABC):
     examples: Examples | None = None
     cache: Path | None = None
     """A folder in which to keep what is slow to compute about an input."""
+    image_size: tuple[int, int] | None = None
+    """The usual height and width of the training images."""
 
     def __repr__(self) -> str:
         return f"<{self.method} model of {', '.join(self.classes)}>"
@@ -113,7 +115,7 @@ class Trained(ABC):
                 c.arrays if c.framing.ignored is None else {**c.arrays, "ignored": c.framing.ignored}
             )
         description = {"method": self.method, "run": self.run, "config": self.config.to_dict()}
-        description |= {"view": asdict(self.view), "classes": classes}
+        description |= {"view": asdict(self.view), "image_size": self.image_size, "classes": classes}
         saved_model.write(Path(folder), description, {"shared": self.arrays, "classes": arrays}, overwrite)
 
     @classmethod
@@ -128,4 +130,7 @@ class Trained(ABC):
             classes[name] = ProductClass(Calibration(**entry), framing, key, own)
         config, view = ConfigDict(manifest["config"]).lock(), View(**manifest["view"])
         beside = Examples(Path(folder).resolve().parent / EXAMPLES)
-        return cls(config, view, classes, arrays["shared"], manifest["run"], beside)
+        size = manifest.get("image_size")
+        return cls(
+            config, view, classes, arrays["shared"], manifest["run"], beside, None, size and tuple(size)
+        )

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import platformdirs
 
+from anomaly_jax import curves, hosts
+from anomaly_jax.config import ConfigSource
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import evaluate
+from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.inspection import inspect_files
 from anomaly_jax.saved_model import check_vacant
 from anomaly_jax.trained import Trained
@@ -28,12 +30,13 @@ class Commands(NamedTuple):
 
     default_config: Callable[[str | None], str]
     """For the given data."""
-    train: Callable[[str, Mapping[str, Any], str | None, Path, bool], list[str]]
-    """`(config, changes, data, workdir, overwrite)`. Returns a message for each input that was not read."""
+    train: Callable[[ConfigSource, Mapping[str, Any], str | None, Path, bool], Evaluation]
+    """`(config, changes, data, workdir, overwrite)`"""
     load: Callable[[Path], Trained]
 
 
-def _keep_compilations() -> None:
+def keep_compilations() -> None:
+    """Keeps compiled programs in the user's cache, unless JAX has been given another."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = platformdirs.user_cache_path("rdcfa-jax") / f"jax-{jax.__version__}"
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -43,7 +46,8 @@ def _keep_compilations() -> None:
 def _train(commands: Commands, args: Namespace) -> list[str]:
     config = args.config or commands.default_config(args.data)
     workdir = args.workdir or Path("runs", Path(config).stem)
-    return commands.train(config, args.changes, args.data, workdir, args.overwrite)
+    with curves.recorded(args.tensorboard):
+        return commands.train(config, args.changes, args.data, workdir, args.overwrite).errors
 
 
 def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
@@ -57,24 +61,25 @@ def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
 
 def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
     if isinstance(model, VideoDetector):
-        return inspect_videos(model, args.paths, args.out, args.overlay)
-    if getattr(args, "overlay", False):
-        raise UserError(f"{args.model}: is a model of images, and --overlay is for video")
+        return inspect_videos(model, args.paths, args.out, bool(args.overlay)) if hosts.is_first() else []
     options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
-    return inspect_files(model, args.paths, args.out, **options)
+    return inspect_files(model, args.paths, args.out, args.overlay is not False, **options)
 
 
-def execute(commands: Commands, args: Namespace) -> list[str]:
-    """Runs a parsed command. Returns a message for each input that could not be read."""
-    _keep_compilations()
-    if args.verb is None:
-        return _train(commands, args)
-    model = commands.load(args.model)
-    if args.verb in ("predict", "evaluate"):
-        if not isinstance(model, Detector | VideoDetector):
-            raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
-        args.out.mkdir(parents=True, exist_ok=True)
-        return (_predict if args.verb == "predict" else _evaluate)(model, args)
+def _deploy(model: Trained, args: Namespace) -> None:
+    if not isinstance(model, Detector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, and {args.verb} takes one of images")
+    if args.verb == "serve":
+        from anomaly_jax.server import serve  # needs an extra
+
+        serve(model, args.host, args.port, args.max_upload)
+    elif args.out.exists() and not args.overwrite:
+        raise UserError(f"{args.out}: exists; choose a new name, or pass --overwrite")
+    else:
+        model.export(args.out, args.size, args.grey)
+
+
+def _revise(model: Trained, args: Namespace) -> None:
     check_vacant(args.out, args.overwrite)
     if args.verb == "extend":
         model = model.extend(args.data)  # type: ignore[attr-defined]
@@ -84,4 +89,20 @@ def execute(commands: Commands, args: Namespace) -> list[str]:
         )
     model.save(args.out, args.overwrite)
     log.info("%s", "\n".join([*model.describe(), f"Wrote {args.out}"]))
-    return []
+
+
+def execute(commands: Commands, args: Namespace) -> list[str]:
+    """Runs a parsed command. Returns a message for each input that could not be read."""
+    keep_compilations()
+    if args.coordinator:
+        hosts.join(args.coordinator, args.num_processes, args.process_id)
+    if args.verb is None:
+        return _train(commands, args)
+    model = commands.load(args.model)
+    if args.verb not in ("predict", "evaluate"):
+        (_deploy if args.verb in ("export", "serve") else _revise)(model, args)
+        return []
+    if not isinstance(model, Detector | VideoDetector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
+    args.out.mkdir(parents=True, exist_ok=True)
+    return (_predict if args.verb == "predict" else _evaluate)(model, args)

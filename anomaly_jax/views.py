@@ -5,9 +5,9 @@ every patch is seen with its surroundings, and nothing later needs to know that 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +39,10 @@ class Framing(NamedTuple):
     ignored: np.ndarray | None = None
     """A mask over the whole frame."""
 
+    @property
+    def is_plain(self) -> bool:
+        return self.tiles == WHOLE and self.ignored is None
+
 
 @dataclass(frozen=True)
 class View:
@@ -58,15 +62,20 @@ class View:
         return cls(height, width, stride, white)
 
     def cut(
-        self, pixels: np.ndarray, tiles: Tiles = WHOLE, ignored: np.ndarray | None = None
+        self,
+        pixels: np.ndarray,
+        tiles: Tiles = WHOLE,
+        ignored: np.ndarray | None = None,
+        resize: Callable[..., Any] = resize_image,
     ) -> list[Float[np.ndarray, "height width 3"]]:
         """The tiles of a whole image, row by row, with the `ignored` regions painted grey."""
         overlap = 2 * _MARGIN * self.stride
         tops = [row * (self.height - overlap) for row in range(tiles[0])]
         lefts = [column * (self.width - overlap) for column in range(tiles[1])]
-        canvas = resize_image(pixels, tops[-1] + self.height, lefts[-1] + self.width, self.white)
+        canvas = resize(pixels, tops[-1] + self.height, lefts[-1] + self.width, self.white)
         if ignored is not None:
-            canvas = np.where(resize_map(ignored, *canvas.shape[:2])[..., None] > 0, np.float32(0.5), canvas)
+            painted = resize_map(ignored, *canvas.shape[:2])[..., None] > 0
+            canvas = canvas * ~painted + np.float32(0.5) * painted
         return [canvas[top : top + self.height, left : left + self.width] for top in tops for left in lefts]
 
     def grey_bytes(self, pixels: np.ndarray) -> np.ndarray:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from anomaly_jax import curves
 from anomaly_jax.config import ConfigSource, require
 from anomaly_jax.data.dataset import Dataset
-from anomaly_jax.data.labelled import Labelled, read_labelled
+from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.data.listing import images_under
-from anomaly_jax.data.sources import Data, named_data, read_dataset
+from anomaly_jax.data.sources import Data, named_data, read_benchmark, read_dataset
 from anomaly_jax.errors import UserError
+from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.run import Method, complete, run
 from anomaly_jax.saved_model import read_manifest
@@ -76,20 +78,19 @@ def _read_videos(config: ConfigDict, data: Any) -> Footage:
 def _read_images(config: ConfigDict, data: Data | None) -> Labelled | Dataset:
     require(config.input != "vectors", "input is 'vectors', which only Python can give, as an array")
     data = named_data(config.dataset) if data is None else data
-    labelled = read_labelled(Path(data).expanduser()) if isinstance(data, str | Path) else None
-    return labelled or read_dataset(data)
+    return read_benchmark(data) or read_dataset(data)
 
 
 def _command(
     config: ConfigSource, changes: Mapping[str, Any], data: str | None, workdir: Path, overwrite: bool
-) -> list[str]:
+) -> Evaluation:
     config = METHOD.configure(config, changes)
     if config.input in _VIDEO:
-        return run_video(config, _read_videos(config, data), workdir, overwrite).evaluation.errors
+        return run_video(config, _read_videos(config, data), workdir, overwrite).evaluation
     images = _read_images(config, data)
     if isinstance(images, Labelled) or config.per_class or config.normal_classes:
-        return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite).errors
-    return run(METHOD, images, config, workdir, overwrite).evaluation.errors
+        return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite)
+    return run(METHOD, images, config, workdir, overwrite).evaluation
 
 
 def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> Trained:
@@ -115,6 +116,7 @@ def fit(
     config: ConfigSource | None = None,
     workdir: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    tensorboard: bool = False,
     **changes: object,
 ) -> Any:
     """Learns what is normal, and calibrates the threshold.
@@ -127,6 +129,7 @@ def fit(
             video files and lists of clips, and `cman_images` for all else.
         workdir: where to checkpoint and resume, and to write the model, its metrics and its report.
         overwrite: whether to replace another run's model in `workdir`.
+        tensorboard: whether to write the curves of the losses to `workdir/tensorboard`.
         **changes: settings of the config, such as `false_alarm_rate=0.01`, or `normal_classes="3"` to
             choose the class of a benchmark.
 
@@ -134,7 +137,8 @@ def fit(
         An `ImageModel`, a `VideoModel` or a `VectorModel`.
     """
     recipe = METHOD.configure(config or _default_config(data), changes)
-    return _fit(recipe, data, None if workdir is None else Path(workdir), overwrite)
+    with curves.recorded(tensorboard):
+        return _fit(recipe, data, None if workdir is None else Path(workdir), overwrite)
 
 
 def load(folder: str | os.PathLike[str]) -> Any:

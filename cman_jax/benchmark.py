@@ -47,7 +47,7 @@ def tasks_of(config: ConfigDict, data: Labelled | Dataset) -> Tasks:
 
 def _baselines(model: ImageModel, dataset: Dataset) -> dict[str, float]:
     good, queries = (
-        read_samples(model.inputs, model.view, [sample.image for sample in samples])
+        np.stack(list(read_samples(model.inputs, model.view, [sample.image for sample in samples])))
         for samples in (dataset.train, dataset.test)
     )
     scores = {

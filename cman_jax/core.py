@@ -1,6 +1,8 @@
 """CMAN on samples of any kind: its training, and the two terms of its score."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +16,12 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.saved_model import Tree
 from anomaly_jax.trained import Trained
 from cman_jax.building import build
-from cman_jax.scoring import Samples, Scorer
+from cman_jax.scoring import Samples, Scorer, some_of
 from cman_jax.subspace import Subspace
 
 MIN_SAMPLES = 4
+_HELD_VALUES = 2**24
+"""The linear ends are fitted to as many vectors as have this many values, so memory stays flat."""
 
 Terms = dict[str, Float[np.ndarray, " ..."]]
 
@@ -50,11 +54,22 @@ class Core:
             scored = self._scorer(self._subspace.reduce(samples))
             x_hat = self._subspace.restore(scored.x_hat)
             pull = self._subspace.pull(samples - x_hat)
-            scored = scored._replace(reconstruction=np.einsum("nd,nd->n", pull, samples - x_hat), x_hat=x_hat)
+            scored = scored._replace(reconstruction=(pull * (samples - x_hat)).sum(axis=1), x_hat=x_hat)
         else:
             scored = self._scorer(samples)
             pull = samples - scored.x_hat
         return Assessment({name: getattr(scored, name) for name in self.terms}, scored.z, scored.x_hat, pull)
+
+
+@dataclass(frozen=True)
+class _Derived:
+    """Samples that are worked out as they are read."""
+
+    shape: tuple[int, ...]
+    read: Callable[[np.ndarray], np.ndarray]
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.read(indices)
 
 
 def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Tree:
@@ -65,10 +80,12 @@ def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> 
 
     if len(samples.shape) > 2:
         return {"shape": np.array(samples.shape[1:]), "network": fit_network(config, samples, checkpoints)}
-    vectors = samples[np.arange(samples.shape[0])].astype(np.float32, copy=False)
-    subspace = Subspace.fit(vectors, config.subspace.rank, config.seed)
+    (count, width), rank = samples.shape, config.subspace.rank
+    vectors = some_of(samples, max(4 * rank, _HELD_VALUES // width), config.seed).astype(np.float32)
+    subspace = Subspace.fit(vectors, rank, config.seed)
     components = subspace.reduce(vectors)
-    variables = fit_network(config, components, checkpoints)
+    every = _Derived((count, components.shape[1]), lambda indices: subspace.reduce(samples[indices]))
+    variables = fit_network(config, components if len(vectors) == count else every, checkpoints)
     rebuilt = Scorer(build(config, components.shape[1:]), variables)(components).x_hat
     subspace = subspace.weighted(vectors, rebuilt, config.subspace.shrinkage)
     return {"shape": np.array(components.shape[1:]), "network": variables, "subspace": subspace._asdict()}
@@ -94,8 +111,8 @@ def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
 
 
 def weigh(terms: Terms, weights: Mapping[str, np.ndarray], scale: float = 1.0) -> Terms:
-    """The terms as they add up to the score."""
-    return {name: values.astype(np.float64) * (weights[name] / scale) for name, values in terms.items()}
+    """The terms as they add up to the score, in the float64 of the weights."""
+    return {name: values * (weights[name] / scale) for name, values in terms.items()}
 
 
 class Fit(NamedTuple):
@@ -109,12 +126,14 @@ class Fit(NamedTuple):
     """The samples that were kept back to calibrate."""
 
 
-def fit_calibrated(config: ConfigDict, samples: np.ndarray, checkpoints: Path | None) -> Fit:
+def fit_calibrated(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Fit:
     """For independent samples, each of which gets a score of its own."""
-    seen, unseen = split(config, len(samples))
-    arrays = fit_core(config, samples[seen], checkpoints)
+    count, *shape = samples.shape
+    seen, unseen = split(config, count)
+    arrays = fit_core(config, _Derived((len(seen), *shape), lambda some: samples[seen[some]]), checkpoints)
     core = Core(config, arrays)
-    parts = [core(samples[start : start + 1024])[:2] for start in range(0, len(samples), 1024)]
+    blocks = np.array_split(np.arange(count), min(count, 1 + count * math.prod(shape) // 2**21))
+    parts = [core(samples[block])[:2] for block in blocks]
     terms = {name: np.concatenate([part[name] for part, _ in parts]) for name in core.terms}
     arrays["weights"] = fit_weights(config, {name: values[unseen] for name, values in terms.items()})
     scores = np.sum(list(weigh(terms, arrays["weights"]).values()), axis=0)

@@ -9,12 +9,13 @@ import numpy as np
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from anomaly_jax.errors import UserError
+from anomaly_jax import hosts
+from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.loop import Epoch, Loop
 from cman_jax.building import build
 from cman_jax.network.step import Course, Stage, State, compiled_step, initial_state
 from cman_jax.network.whole import Network, Variables
-from cman_jax.scoring import Samples, Scorer, distinct_rows
+from cman_jax.scoring import Samples, Scorer, distinct_rows, some_of
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +50,18 @@ def schedule(config: ConfigDict, network: Network) -> list[Phase]:
     return [Phase(first, 0, half)] * half + [Phase(second, half, epochs)] * (epochs - half)
 
 
-def _some(samples: Samples, count: int, seed: int) -> np.ndarray:
-    return samples[np.sort(np.random.default_rng(seed).permutation(samples.shape[0])[:count])]
-
-
 def _slots_from_codes(config: ConfigDict, network: Network, samples: Samples, state: State) -> State:
     from sklearn.cluster import KMeans  # slow to import
 
     slots = state.variables["memory"]["params"]["slots"].copy()
-    codes = Scorer(network, state.variables)(_some(samples, 20 * len(slots), config.seed)).z
+    codes = Scorer(network, state.variables)(some_of(samples, 20 * len(slots), config.seed)).z
     codes = distinct_rows(codes.reshape(-1, slots.shape[1]))
-    centres = KMeans(
+    means = KMeans(
         min(len(slots), len(codes)), max_iter=10, random_state=config.seed, init="random", n_init=1
-    ).fit(codes)
-    slots = np.resize(centres.cluster_centers_, slots.shape).astype(np.float32)
+    )
+    # Its threads round differently from run to run, and every host must go on from the same state.
+    centres = hosts.from_first(lambda: means.fit(codes).cluster_centers_)
+    slots = np.resize(centres, slots.shape).astype(np.float32)
     return state._replace(variables=state.variables | {"memory": {"params": {"slots": slots}}})
 
 
@@ -70,7 +69,7 @@ def _check_spread(network: Network, variables: Variables, samples: np.ndarray) -
     scored = Scorer(network, variables)(samples)
     for part, codes in (("code", scored.z), ("memory", scored.recalled)):
         if codes.std(axis=0).max() < _COLLAPSED:
-            raise UserError(
+            raise TrainingFailed(
                 f"the {part} has collapsed, and is the same for every good input; "
                 "train on more varied data, or lower the learning rate"
             )
@@ -109,5 +108,5 @@ def fit_network(config: ConfigDict, samples: Samples, checkpoints: Path | None) 
         )
 
     variables = loop.run(state, plan, config.num_epochs, checkpoints, config.checkpoint_seconds).variables
-    _check_spread(network, variables, _some(samples, _PROBE, config.seed))
+    _check_spread(network, variables, some_of(samples, _PROBE, config.seed))
     return variables

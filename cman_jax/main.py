@@ -2,21 +2,21 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
-from anomaly_jax import cli
+from anomaly_jax import grammar
 from anomaly_jax.allocator import keep_freed_memory
 
-_PROGRAM = cli.Program(
+_PROGRAM = grammar.Program(
     package="cman_jax",
     subject="images or video",
     default_config="cman_images, or cman_video for video files",
+    demo_config="cman_demo",
     by_patches=False,
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return cli.main(_PROGRAM, lambda: import_module("cman_jax.api").COMMANDS, argv)
+    return grammar.main(_PROGRAM, argv)
 
 
 if __name__ == "__main__":

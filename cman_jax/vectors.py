@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from anomaly_jax.calibration import best_threshold
 from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
 from anomaly_jax.prediction import Prediction, check_finite
-from anomaly_jax.run import fingerprint
+from anomaly_jax.run import fingerprint, model_of
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import View
-from anomaly_jax.workdir import CHECKPOINTS, MODEL, claim
+from anomaly_jax.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, CmanModel, fit_calibrated
 from cman_jax.scoring import distinct_rows
 
@@ -66,8 +67,8 @@ class VectorModel(CmanModel):
         return {_NAME: best_threshold(self.classes[_NAME].calibration.scores, scores)}
 
 
-def _train(config: ConfigDict, rows: np.ndarray, run: str, checkpoints: Path | None) -> VectorModel:
-    fit = fit_calibrated(config, rows, checkpoints)
+def _train(config: ConfigDict, rows: np.ndarray, run: str, workdir: Path | None) -> VectorModel:
+    fit = fit_calibrated(config, rows, workdir and workdir / CHECKPOINTS)
     return VectorModel(
         config, View(1, rows.shape[1], 1), {_NAME: ProductClass(fit.calibration)}, fit.arrays, run
     )
@@ -82,9 +83,5 @@ def fit_vectors(
     if len(rows) < MIN_SAMPLES:
         raise UserError(f"training needs at least {MIN_SAMPLES} different good vectors, and has {len(rows)}")
     run = fingerprint(config, f"{rows.shape}{hashlib.sha256(rows.data).hexdigest()}")
-    if workdir is None:
-        return _train(config, rows, run, None)
-    with claim(workdir, run, overwrite) as finished:
-        if not finished:
-            _train(config, rows, run, workdir / CHECKPOINTS).save(workdir / MODEL, overwrite=True)
-        return VectorModel.load(workdir / MODEL)
+    with model_of(VectorModel, partial(_train, config, rows, run), run, workdir, overwrite) as model:
+        return model

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
 
+from anomaly_jax import curves
 from anomaly_jax.config import ConfigSource
 from anomaly_jax.data.sources import Data, named_data, read_dataset
 from anomaly_jax.errors import UserError
+from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.run import Job, Method, complete, run
 from anomaly_jax.verbs import Commands
@@ -33,6 +35,7 @@ def fit(
     config: ConfigSource = "inspection",
     workdir: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    tensorboard: bool = False,
     **changes: object,
 ) -> Model:
     """Learns what good parts look like, and calibrates the thresholds.
@@ -43,12 +46,14 @@ def fit(
         config: the name of a shipped config, a config file, or a ConfigDict.
         workdir: where to checkpoint and resume, and to write the model, its metrics and its report.
         overwrite: whether to replace another run's model in `workdir`.
+        tensorboard: whether to write the curves of the losses to `workdir/tensorboard`.
         **changes: settings of the config, such as `false_alarm_rate=0.01` or `view={"size": 384}`.
     """
     config = METHOD.configure(config, changes)
     dataset = read_dataset(named_data(config.dataset) if data is None else data, labels)
     folder = None if workdir is None else Path(workdir)
-    return cast(Model, complete(run(METHOD, dataset, config, folder, overwrite), folder))
+    with curves.recorded(tensorboard):
+        return cast(Model, complete(run(METHOD, dataset, config, folder, overwrite), folder))
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
@@ -57,11 +62,11 @@ def load(folder: str | os.PathLike[str]) -> Model:
 
 
 def _command(
-    source: str, changes: Mapping[str, object], data: str | None, workdir: Path, overwrite: bool
-) -> list[str]:
+    source: ConfigSource, changes: Mapping[str, object], data: str | None, workdir: Path, overwrite: bool
+) -> Evaluation:
     config = METHOD.configure(source, changes)
     dataset = read_dataset(data or named_data(config.dataset))
-    return run(METHOD, dataset, config, workdir, overwrite).evaluation.errors
+    return run(METHOD, dataset, config, workdir, overwrite).evaluation
 
 
 COMMANDS = Commands(lambda _data: "inspection", _command, load)

@@ -1,14 +1,16 @@
 """What fitting a class yields, by either method, and its calibration."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from anomaly_jax import maps
+from anomaly_jax import devices, maps
 from anomaly_jax.calibration import Calibration
+from anomaly_jax.detector import Picture
 from anomaly_jax.feature_store import FeatureStore
 from anomaly_jax.prefetch import batched, prefetch
 from anomaly_jax.progress import progress
@@ -28,8 +30,8 @@ class ClassFit(NamedTuple):
     """The images whose scores owe nothing to their own patches, and so can calibrate."""
 
     def calibrate(self, config: ConfigDict, ignored: np.ndarray | None, rate: float) -> Calibration:
-        unseen = (maps.anomaly_map(self.patch_scores[i], config.map, ignored) for i in self.unseen)
-        scores, pixel_scores = zip(*(maps.image_score(x, config.map.top_pixels) for x in unseen), strict=True)
+        unseen = (maps.scored_map(self.patch_scores[i], config.map, 1.0, ignored) for i in self.unseen)
+        scores, pixel_scores = zip(*((float(x.score), float(x.level)) for x in unseen), strict=True)
         return Calibration.fit(scores, pixel_scores, rate)
 
 
@@ -40,18 +42,29 @@ class Shot(NamedTuple):
     framing: Framing
 
 
-def cache_features(extractor: Extractor, shots: Sequence[Shot], folder: Path | None) -> FeatureStore:
-    """A record for each image: its grids, and then its embedding."""
+def feature_records(extractor: Extractor, shots: Sequence[Shot]) -> Iterator[list[np.ndarray]]:
+    """For each image, its grids and then its embedding."""
 
-    def load(shot: Shot) -> tuple[np.ndarray, Framing, np.ndarray]:
+    def load(shot: Shot) -> tuple[Framing, Picture]:
         pixels = shot.read()
-        return pixels, shot.framing, extractor.view.cut(pixels)[0]
+        # Only a framed image is looked at again, and a batch of whole ones could fill the memory.
+        kept = pixels[:0].copy() if shot.framing.is_plain else pixels
+        return shot.framing, Picture(None, kept, extractor.view.cut(pixels)[0])
 
-    store = FeatureStore(len(shots), folder)
-    for batch in batched(progress(prefetch(load, shots), "features", len(shots)), extractor.batch_size):
-        for (pixels, framing, _), whole in zip(batch, extractor(view for *_, view in batch), strict=True):
-            grids, embedding = extractor.framed(whole, pixels, framing)
-            store.append([*grids, embedding])
+    def extract(batch: list[tuple[Framing, Picture]]) -> list[list[np.ndarray]]:
+        wholes = extractor([picture.whole for _, picture in batch])
+        framed = (
+            extractor.framed(x, p.pixels, framing) for (framing, p), x in zip(batch, wholes, strict=True)
+        )
+        return [[np.asarray(x, np.float16) for x in (*grids, embedding)] for grids, embedding in framed]
+
+    return chain.from_iterable(devices.spread(extract, batched(prefetch(load, shots), extractor.batch_size)))
+
+
+def cache_features(records: Iterable[list[np.ndarray]], count: int, folder: Path | None) -> FeatureStore:
+    store = FeatureStore(count, folder)
+    for record in progress(records, "features", count):
+        store.append(record)
     return store
 
 

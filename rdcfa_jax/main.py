@@ -2,15 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
-from anomaly_jax import cli
+from anomaly_jax import grammar
 
-_PROGRAM = cli.Program(package="rdcfa_jax", subject="images", default_config="inspection", by_patches=True)
+_PROGRAM = grammar.Program(
+    package="rdcfa_jax", subject="images", default_config="inspection", demo_config="demo", by_patches=True
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return cli.main(_PROGRAM, lambda: import_module("rdcfa_jax.api").COMMANDS, argv)
+    return grammar.main(_PROGRAM, argv)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,29 @@
 """A trained RD-CFA model."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from anomaly_jax import maps
+from anomaly_jax import devices, maps
 from anomaly_jax.data.images import ImageSource
 from anomaly_jax.data.sources import Data, read_dataset
-from anomaly_jax.detector import Detector, Picture
+from anomaly_jax.detector import Detector, Finish, Picture, in_batches
 from anomaly_jax.errors import UserError
 from anomaly_jax.ignore import read_ignore_masks
 from anomaly_jax.prediction import Prediction, check_finite, drop_small_regions
-from anomaly_jax.prefetch import batched
+from anomaly_jax.views import Framing
 from rdcfa_jax.closed_form.head import ClosedFormHead
 from rdcfa_jax.extension import extended_classes
 from rdcfa_jax.learned.head import LearnedHead
-from rdcfa_jax.patches import Extractor, Features
+from rdcfa_jax.patches import Extractor
 
 
 class Observation(NamedTuple):
@@ -29,18 +32,18 @@ class Observation(NamedTuple):
     path: str | None
     size: tuple[int, int]
     class_name: str
-    patch_scores: Float[Array, "h w"]
+    patch_scores: Float[np.ndarray, "h w"]
     embedding: np.ndarray
 
 
 class Head(Protocol):
-    """The descriptor, discriminator and bank, however they were fitted."""
+    """The descriptor, discriminator and bank, however they were fitted, as pure functions of one image."""
 
-    def recognise(self, features: Features) -> str:
-        """The class of an image."""
+    def recogniser(self) -> Partial:
+        """From its features to the number of its class."""
 
-    def score(self, name: str, features: Features) -> Float[Array, "h w"]:
-        """How far each patch is from the normal ones of a class."""
+    def scorer(self, name: str) -> Partial:
+        """From its grids to how far each patch is from the normal ones of a class."""
 
 
 class Model(Detector):
@@ -56,30 +59,40 @@ class Model(Detector):
     def head(self) -> Head:
         own = {name: product.arrays for name, product in self.classes.items()}
         if self.config.descriptor.fit == "gradient":
-            return LearnedHead(self.config, self.arrays["head"], own)
+            return LearnedHead(self.config, self.arrays["head"], own, self.extractor.widths)
         return ClosedFormHead(self.config, own)
 
-    def observe(self, pictures: Iterable[Picture]) -> Iterator[Observation]:
-        """Recognises each picture's class and scores its patches, in order."""
-        for batch in batched(pictures, self.extractor.batch_size):
-            for picture, whole in zip(batch, self.extractor(p.whole for p in batch), strict=True):
-                name = self.head.recognise(whole)
-                scores = self.head.score(
-                    name, self.extractor.framed(whole, picture.pixels, self.classes[name].framing)
-                )
-                yield Observation(
-                    picture.path, picture.pixels.shape[:2], name, scores, np.asarray(whole.embedding)
-                )
+    def _on_each(self, function: Partial, items: list[Any]) -> list[np.ndarray]:
+        return devices.at_once(function, items + items[:1] * (self.extractor.batch_size - len(items)))
+
+    def observe(self, batch: list[Picture]) -> list[Observation]:
+        """Recognises each picture's class and scores its patches."""
+        wholes, names = list(self.extractor(picture.whole for picture in batch)), list(self.classes)
+        numbers = self._on_each(self.head.recogniser(), wholes) if len(names) > 1 else [0] * len(batch)
+        found, scores = [names[number] for number in numbers[: len(batch)]], {}
+        for name in set(found):
+            members = [i for i, other in enumerate(found) if other == name]
+            framing = self.classes[name].framing
+            grids = [self.extractor.framed(wholes[i], batch[i].pixels, framing).grids for i in members]
+            scores |= dict(zip(members, self._on_each(self.head.scorer(name), grids), strict=False))
+        return [
+            Observation(p.path, p.pixels.shape[:2], found[i], scores[i], np.asarray(wholes[i].embedding))
+            for i, p in enumerate(batch)
+        ]
+
+    def _scored(self, name: str, patch_scores: Any, ignored: np.ndarray | None = None) -> maps.ScoredMap:
+        product = self.classes[name]
+        scale = product.calibration.scale
+        return maps.scored_map(patch_scores, self.config.map, scale, product.framing.ignored, ignored)
 
     def judge(self, seen: Observation, ignored: np.ndarray | None = None, min_area: float = 0) -> Prediction:
         """The verdict on an observation. `ignored` masks more than the class's own mask does."""
-        product = self.classes[seen.class_name]
-        calibration = product.calibration
-        values = maps.anomaly_map(seen.patch_scores, self.config.map, product.framing.ignored, ignored)
-        values = values / np.float32(calibration.scale)
+        product, scored = (
+            self.classes[seen.class_name],
+            self._scored(seen.class_name, seen.patch_scores, ignored),
+        )
+        calibration, score, values = product.calibration, float(scored.score), np.asarray(scored.values)
         check_finite(values, seen.path)
-        score, _ = maps.image_score(values, self.config.map.top_pixels)
-        values = maps.sharpen(values, self.config.map.sharpen)
         if min_area:
             area = min_area * values.size / math.prod(seen.size)
             values = drop_small_regions(values, calibration.pixel_threshold, area)
@@ -102,8 +115,26 @@ class Model(Detector):
         """
         ignored = read_ignore_masks(ignore_mask, self.classes)
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
-        for seen in self.observe(pictures):
-            yield self.judge(seen, ignored.get(seen.class_name), min_area)
+
+        def inspect(batch: list[Picture]) -> list[Prediction]:
+            return [self.judge(seen, ignored.get(seen.class_name), min_area) for seen in self.observe(batch)]
+
+        return chain.from_iterable(devices.spread(inspect, in_batches(pictures, self.extractor.batch_size)))
+
+    def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
+        if self.config.min_defect_area:
+            raise UserError("this model has a min_defect_area, and ONNX has no operator that finds regions")
+        [whole] = self.extractor.of_array(cut(Framing()))
+
+        def as_class(number: int, name: str) -> Any:
+            features, framing = whole, self.classes[name].framing
+            if not framing.is_plain:
+                features = self.extractor.joined(whole, self.extractor.of_array(cut(framing)), framing)
+            scored = self._scored(name, self.head.scorer(name)(features.grids))
+            return finish(number, scored.score, scored.values)
+
+        cases = [partial(as_class, *entry) for entry in enumerate(self.classes)]
+        return jax.lax.switch(self.head.recogniser()(whole), cases)
 
     def extend(self, data: Data, labels: Iterable[object] | None = None) -> "Model":
         """A model that also knows these good images, in time that depends on them alone.

@@ -1,7 +1,7 @@
 """Patch features: what the frozen backbones make of an image."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.backbones import Backbone
 from anomaly_jax.backbones.resnet import ResNet
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.prefetch import batched
 from anomaly_jax.resample import linear_matrix, resample
-from anomaly_jax.views import WHOLE, Framing, Tiles, View
+from anomaly_jax.views import Framing, Tiles, View
 
 
 class Features(NamedTuple):
@@ -87,27 +88,46 @@ def _join(view: View, tiles: Tiles, grids: list[Sequence[Array]]) -> list[Array]
     return [view.join(level, tiles) for level in zip(*grids, strict=True)]
 
 
+def _rounded(branches: tuple[Branch, ...], weights: dict[str, Any]) -> dict[str, Any]:
+    return {branch.name: branch.backbone.rounded(weights[branch.name]) for branch in branches}
+
+
 class Extractor:
     """Computes features in batches of one fixed size, so that nothing is compiled twice."""
 
     def __init__(self, config: ConfigDict, view: View, weights: dict[str, Any]) -> None:
         self.view = view
         self._branches = branches(config)
-        self._params = {branch.name: branch.backbone.place(weights[branch.name]) for branch in self._branches}
-        self.batch_size = 1 if jax.default_backend() == "cpu" else 8
+        self._params = devices.per_device(partial(_rounded, self._branches, weights))
+        self.batch_size = 1 if jax.default_backend() == "cpu" else 16
+
+    def of_array(self, views: Float[Array, "n h w 3"]) -> list[Features]:
+        # Compiled apart, each branch needs little enough scratch memory for malloc to reuse it.
+        outputs = [_extract(branch, self._params()[branch.name], views) for branch in self._branches]
+        return [
+            Features(
+                sorted((x for part in parts for x in part.grids), key=lambda x: -len(x)), parts[0].embedding
+            )
+            for parts in zip(*outputs, strict=True)
+        ]
 
     def __call__(self, views: Iterable[np.ndarray]) -> Iterator[Features]:
         for batch in batched(views, self.batch_size):
             padded = np.stack(batch + batch[:1] * (self.batch_size - len(batch)))
-            # Compiled apart, each branch needs little enough scratch memory for malloc to reuse it.
-            outputs = [_extract(branch, self._params[branch.name], padded) for branch in self._branches]
-            for parts in list(zip(*outputs, strict=True))[: len(batch)]:
-                grids = sorted((grid for part in parts for grid in part.grids), key=lambda grid: -len(grid))
-                yield Features(grids, parts[0].embedding)
+            yield from self.of_array(jax.device_put(padded))[: len(batch)]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """The channels of each grid."""
+        views = jax.ShapeDtypeStruct((self.batch_size, self.view.height, self.view.width, 3), np.float32)
+        shapes, *_ = jax.eval_shape(self.of_array, views)
+        return [grid.shape[-1] for grid in shapes.grids]
+
+    def joined(self, whole: Features, tiles: Iterable[Features], framing: Framing) -> Features:
+        return Features(_join(self.view, framing.tiles, [tile.grids for tile in tiles]), whole.embedding)
 
     def framed(self, whole: Features, pixels: np.ndarray, framing: Framing) -> Features:
         """The features of an image as its class frames it, given those of the image as a whole."""
-        if framing.tiles == WHOLE and framing.ignored is None:
-            return whole
-        parts = [features.grids for features in self(self.view.cut(pixels, *framing))]
-        return Features(_join(self.view, framing.tiles, parts), whole.embedding)
+        return (
+            whole if framing.is_plain else self.joined(whole, self(self.view.cut(pixels, *framing)), framing)
+        )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anomaly_jax import devices, hosts
 from anomaly_jax.backbones import BACKBONES
 from anomaly_jax.calibration import images_needed
 from anomaly_jax.checkpoints import Checkpoints
@@ -20,7 +21,7 @@ from anomaly_jax.run import Job
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, View, count_tiles
 from anomaly_jax.workdir import CHECKPOINTS
-from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, Shot, cache_features, cached
+from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, Shot, cache_features, cached, feature_records
 from rdcfa_jax.closed_form.fitting import fit_class
 from rdcfa_jax.learned.fitting import Trainer
 from rdcfa_jax.learned.head import LearnedHead
@@ -40,31 +41,41 @@ def _fit_by_gradient(
     held = [max(2, min(images_needed(config.false_alarm_rate), len(order) // 4)) for order in orders]
     members = [start + np.sort(order[n:]) for start, order, n in zip(starts, orders, held, strict=True)]
     shots = [Shot(partial(read_image, s.image), framings[name]) for name in classes for s in classes[name]]
-    with cache_features(extractor, shots, job.workdir) as store:
+    records = hosts.in_shares(partial(feature_records, extractor), shots)
+    with cache_features(records, len(shots), job.workdir) as store:
         shared, own = Trainer(config, store, members).run(job.workdir and job.workdir / CHECKPOINTS)
-        head, fits = LearnedHead(config, shared, dict(zip(classes, own, strict=True))), []
+        head, fits = LearnedHead(config, shared, dict(zip(classes, own, strict=True)), extractor.widths), []
+
+        def score(name: str, record: int) -> list[np.ndarray]:
+            features = cached(store, record)
+            return [np.asarray(head.scorer(name)(features.grids)), np.asarray(features.embedding)]
+
         for name, arrays, start, order, n in zip(classes, own, starts, orders, held, strict=True):
-            scores, embeddings = [], []
-            for index in progress(range(len(order)), f"calibrating {name}"):
-                features = cached(store, start + index)
-                scores.append(np.asarray(head.score(name, features)))
-                embeddings.append(features.embedding)
+            rows = hosts.in_shares(
+                partial(devices.spread, partial(score, name)), range(start, start + len(order))
+            )
+            scores, embeddings = zip(*progress(rows, f"calibrating {name}", len(order)), strict=True)
             fits.append(ClassFit(arrays, np.stack(scores), np.stack(embeddings), order[:n]))
     return shared, iter(fits)
 
 
 def _fit_in_closed_form(job: Job, extractor: Extractor, framings: dict[str, Framing]) -> Iterator[ClassFit]:
-    """Class by class, with a checkpoint after each."""
-    checkpoints = Checkpoints(job.workdir and job.workdir / CHECKPOINTS)
-    for number, (name, samples) in enumerate(job.images.classes.items(), start=1):
-        if number <= checkpoints.latest():
-            log.info("%s: resuming from its checkpoint", name)
-            yield ClassFit(**checkpoints.restore(number))
-        else:
-            log.info("%s: fitting", name)
-            fit = fit_class(job.config, extractor, samples, framings[name], job.workdir)
-            checkpoints.save(number, fit._asdict())
-            yield fit
+    """Class by class, with a checkpoint after each. Hosts take the classes in turn."""
+    checkpoints, names = Checkpoints(job.workdir and job.workdir / CHECKPOINTS), list(job.images.classes)
+    done = checkpoints.latest()
+    for number, name in enumerate(names[:done], start=1):
+        log.info("%s: resuming from its checkpoint", name)
+        yield ClassFit(**checkpoints.restore(number))
+
+    def fit(name: str) -> dict[str, Any]:
+        log.info("%s: fitting", name)
+        return fit_class(
+            job.config, extractor, job.images.classes[name], framings[name], job.workdir
+        )._asdict()
+
+    for number, result in enumerate(hosts.in_shares(partial(map, fit), names[done:], 1), start=done + 1):
+        checkpoints.save(number, result)
+        yield ClassFit(**result)
 
 
 def _fit_view(job: Job, framings: dict[str, Framing]) -> View:

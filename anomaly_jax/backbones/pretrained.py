@@ -92,13 +92,13 @@ class Backbone:
             raise UserError(f"{path}: damaged, or not the weights of {entry.repository}")
         return jax.tree.map(lambda x: np.ascontiguousarray(x, np.float32), params)
 
-    def place(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Puts parameters on the device, with the kernels rounded once rather than at every call."""
+    def rounded(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Parameters in float32, but for the kernels, which are rounded once rather than at every call."""
 
         def cast(path: tuple[Any, ...], x: np.ndarray) -> np.ndarray:
-            return x.astype(jnp.dtype(self.dtype), copy=False) if path[-1].key == "kernel" else x
+            return x.astype(jnp.dtype(self.dtype if path[-1].key == "kernel" else "float32"), copy=False)
 
-        return jax.device_put(jax.tree.map_with_path(cast, params))
+        return jax.tree.map_with_path(cast, params)
 
     def __call__(self, params: dict[str, Any], images: Float[Array, "n h w 3"]) -> tuple[list[Array], Array]:
         """Each layer's grid of features, and one vector an image. White is 1 in `images`."""

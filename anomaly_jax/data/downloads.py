@@ -5,8 +5,9 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import platformdirs
 from filelock import FileLock
@@ -15,6 +16,12 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.progress import progress
 
 log = logging.getLogger(__name__)
+
+
+Member = TypeVar("Member")
+
+MAX_BYTES, MAX_FILES = 50_000_000_000, 1_000_000
+"""Of an unpacked archive. MVTec AD, the largest here, has 5 GB in 7,000 files."""
 
 
 class Download(NamedTuple):
@@ -102,15 +109,25 @@ DOWNLOADS = {
 }
 
 
+def _within_limits(members: Iterable[Member], size: Callable[[Member], int]) -> Iterator[Member]:
+    total = 0
+    for count, member in enumerate(members, start=1):
+        total += size(member)
+        if total > MAX_BYTES or count > MAX_FILES:
+            raise ValueError(f"it is past the limit of {MAX_BYTES / 1e9:g} GB or {MAX_FILES:,} files")
+        yield member
+
+
 def _unpack(file: Path, name: str, folder: Path) -> None:
     """Neither library lets a member land outside `folder`. What is no archive is copied."""
     if name.endswith(".zip"):
         with zipfile.ZipFile(file) as zipped:
-            for member in progress(zipped.namelist(), "unpacking", unit="file"):
-                zipped.extract(member, folder)
+            listed = list(_within_limits(zipped.infolist(), lambda member: member.file_size))
+            zipped.extractall(folder, progress(listed, "unpacking", unit="file"))
     elif ".tar" in name:
         with tarfile.open(file) as tar:
-            tar.extractall(folder, progress(tar, "unpacking", unit="file"), filter="data")
+            members = _within_limits(tar, lambda member: member.size)
+            tar.extractall(folder, progress(members, "unpacking", unit="file"), filter="data")
     else:
         shutil.copyfile(file, folder / name)
 

@@ -1,6 +1,6 @@
 """Draws parts and defects, so that the demo needs no data set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -68,11 +68,11 @@ def _photograph(name: str, random: Random, defect: int | None = None) -> Sample:
     return Sample(pixels, name, mask is not None, mask and np.asarray(mask.reduce(2)) > 127)
 
 
-def drawn_parts(train: int = 100, test: int = 12) -> Dataset:
+def drawn_parts(train: int = 100, test: int = 12, names: Iterable[str] = tuple(_PARTS)) -> Dataset:
     """Gears and plates: of each, `train` good ones to learn from, and `test` good and as many bad to test."""
     random = np.random.default_rng(0)
     data = Dataset(note="These parts and their defects were drawn by the program, not photographed.")
-    for name in _PARTS:
+    for name in names:
         data.train += [_photograph(name, random) for _ in range(train)]
         data.test += [_photograph(name, random) for _ in range(test)]
         data.test += [_photograph(name, random, defect=i % 3) for i in range(test)]

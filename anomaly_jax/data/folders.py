@@ -34,20 +34,26 @@ _ROLES = {
 _FILLER = {"images", "imgs", "parts", "samples", "set", "data"}
 
 
-def _words(folder: Path) -> list[str]:
-    return [word for word in re.findall(r"[^\W\d_]+", folder.name.lower()) if word not in _FILLER]
+def _words(name: str) -> list[str]:
+    return [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _FILLER]
+
+
+def name_role(name: str, exact: bool = False) -> str | None:
+    """What the name of a folder or a label says. Unless `exact`, one word will do, as in `bad_caps`."""
+    role = next((role for role, names in _ROLES.items() if "".join(_words(name)) in names), None)
+    return role or ("defect" if not exact and _DEFECT & set(_words(name)) else None)
 
 
 def _exact_role(folder: Path) -> str | None:
-    return next((role for role, names in _ROLES.items() if "".join(_words(folder)) in names), None)
+    return name_role(folder.name, exact=True)
 
 
 def folder_role(folder: Path, exact: bool = False) -> str | None:
-    """What a folder's name says that it holds. Unless `exact`, one word will do, as in `bad_caps`."""
+    """The role of its name, unless that is only a word in the name of a class."""
     if (role := _exact_role(folder)) or exact:
         return role
     is_class = any(_exact_role(child) in ("train", "good") for child in folders_in(folder))
-    return "defect" if _DEFECT & set(_words(folder)) and not is_class else None
+    return None if is_class else name_role(folder.name)
 
 
 def _children(folder: Path) -> dict[Path, str | None]:

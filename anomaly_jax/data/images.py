@@ -1,21 +1,50 @@
 """The one place where a file, a PIL image or an array becomes pixels."""
 
 import os
-from typing import Any
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from anomaly_jax.errors import UnreadableImage
 
-ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
-
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 160_000_000
+"""The largest industrial sensors have 151 million."""
 WHITE_16 = 65535
 
+_REASONS: dict[type, str] = {
+    Image.UnidentifiedImageError: "damaged, or not in a format that Pillow opens",
+    Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
+    MemoryError: "there is not enough memory to decode it",
+}
 
-def name_of(source: ImageSource) -> str | None:
-    """The path of a source that is a file."""
+
+@dataclass(frozen=True)
+class Encoded:
+    """An image file that has no path, such as an upload or a record of a data set."""
+
+    name: str
+    open: Callable[[], IO[bytes]]
+
+
+ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray | Encoded
+
+
+@cache
+def image_formats() -> list[str]:
+    """Pillow recognises a few more, but cannot decode them, or would start Ghostscript to do so."""
+    Image.init()
+    return [kind for kind in Image.ID if kind not in ("BUFR", "GRIB", "HDF5", "MPEG", "WMF", "EPS", "IPTC")]
+
+
+def name_of(source: object) -> str | None:
+    """The path or the name of a source that is a file."""
+    if isinstance(source, Encoded):
+        return source.name
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -34,7 +63,12 @@ def _from_pil(image: Image.Image) -> np.ndarray:
     # A phone's JPEG holds previews as further frames (MPO). Elsewhere they would go uninspected.
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
         raise ValueError("it holds several frames; save each as a file of its own")
+    cut_to_8_bits = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", str(getattr(image, "tile", "")))
     image = ImageOps.exif_transpose(image)
+    if cut_to_8_bits and np.asarray(image)[..., :3].max() < 16:
+        raise ValueError(
+            "only the top 8 of 16 bits of colour are read, and they are nearly empty; scale it up"
+        )
     if image.mode in ("L", "RGB", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)
     if image.mode == "I":  # how Pillow opens a 16-bit PGM
@@ -64,18 +98,17 @@ def _from_array(array: np.ndarray) -> np.ndarray:
 
 def read_image(source: ImageSource | Any) -> np.ndarray:
     """Upright pixels as (height, width, 1 or 3), in uint8 or uint16. Alpha is dropped."""
-    path = name_of(source)
+    name = name_of(source)
     try:
-        if path is not None:
-            with Image.open(path) as image:
+        if name is not None:
+            with Image.open(
+                source.open() if isinstance(source, Encoded) else name, formats=image_formats()
+            ) as image:
                 return _from_array(_from_pil(image))
         return _from_array(_from_pil(source) if isinstance(source, Image.Image) else np.asarray(source))
     except Exception as error:  # Pillow's decoders raise many unrelated types on a damaged file
-        reason = "not an image, or damaged" if isinstance(error, Image.UnidentifiedImageError) else error
-        name = path or "an image in memory"
-        raise UnreadableImage(
-            f"{name}: cannot be read ({getattr(error, 'strerror', None) or reason})"
-        ) from error
+        reason = _REASONS.get(type(error)) or getattr(error, "strerror", None) or error
+        raise UnreadableImage(f"{name or 'an image in memory'}: cannot be read ({reason})") from error
 
 
 def read_mask(source: ImageSource) -> np.ndarray:
@@ -95,6 +128,11 @@ def resize_map(values: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.array(image.resize((width, height), Image.Resampling.BILINEAR))
 
 
+def _resize_bytes(pixels: np.ndarray, height: int, width: int) -> Image.Image:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
+
+
 def resize_image(pixels: np.ndarray, height: int, width: int, white: int | None = None) -> np.ndarray:
     """Scales the result of `read_image` to float32 RGB in which white is 1.
 
@@ -108,15 +146,15 @@ def resize_image(pixels: np.ndarray, height: int, width: int, white: int | None 
     else:
         if pixels.dtype == np.uint16:
             pixels = np.rint(pixels * np.float32(255 / WHITE_16)).astype(np.uint8)
-        image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        small = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
-        scaled = small.reshape(height, width, -1) / np.float32(255)
+        scaled = np.asarray(_resize_bytes(pixels, height, width)).reshape(height, width, -1) / np.float32(255)
     return np.broadcast_to(scaled, (height, width, 3))
 
 
 def thumbnail(pixels: np.ndarray, side: int, white: int | None = None) -> Image.Image:
     """An 8-bit picture for people to look at, whose longer side is `side`."""
     height, width = (max(1, round(x * side / max(pixels.shape[:2]))) for x in pixels.shape[:2])
+    if pixels.dtype == np.uint8:
+        return _resize_bytes(pixels, height, width).convert("RGB")
     return Image.fromarray(
         np.rint(255 * resize_image(pixels, height, width, white).clip(0, 1)).astype(np.uint8)
     )

@@ -1,6 +1,7 @@
 """Benchmarks whose images have a class but no defects: each class in turn is normal, and the rest are not."""
 
 import gzip
+import math
 import re
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ from anomaly_jax.errors import UserError
 Classes = dict[str, list[ImageSource]]
 
 _CIFAR_CLASSES = "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"
+_MAX_IDX_BYTES = 1_000_000_000
 _CIFAR_RECORD = 1 + 3 * 32 * 32
 
 
@@ -25,6 +27,11 @@ class Labelled(NamedTuple):
     train: Classes
     test: Classes
     """Empty if there is no such split."""
+
+    def as_products(self) -> Dataset:
+        """Every class as a product, all of whose images are good."""
+        train, test = ([Sample(x, name) for name, images in split.items() for x in images] for split in self)
+        return Dataset(train, test)
 
     def one_class(self, name: str, protocol: int, seed: int) -> Dataset:
         """Protocol 2 keeps the official split. Protocol 1, the only one for a set that has none, trains on
@@ -59,11 +66,13 @@ def _read_idx(root: Path, stem: str, axes: int) -> np.ndarray:
     if not (path := _idx_file(root, stem, axes)):
         raise UserError(f"{root}: has no {stem}-idx{axes}-ubyte.gz")
     try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        magic, *shape = np.frombuffer(data, ">u4", 1 + axes).tolist()
-        if magic != 0x800 + axes:
-            raise ValueError("its header is not that of an IDX file of bytes")
-        return np.frombuffer(data, np.uint8, offset=4 * (1 + axes)).reshape(shape)
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            magic, *shape = np.frombuffer(file.read(4 * (1 + axes)), ">u4", 1 + axes).tolist()
+            if magic != 0x800 + axes or not all(shape):
+                raise ValueError("its header is not that of an IDX file of bytes")
+            if math.prod(shape) > _MAX_IDX_BYTES:
+                raise ValueError(f"its header is past the limit of {_MAX_IDX_BYTES / 1e9:g} GB")
+            return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path}: damaged ({error})") from error
 

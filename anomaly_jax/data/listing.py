@@ -7,19 +7,21 @@ from pathlib import Path
 
 from PIL import Image
 
-from anomaly_jax.data.images import ImageSource, name_of
+from anomaly_jax.data.images import Encoded, ImageSource, image_formats, name_of
 from anomaly_jax.errors import UserError
 
 RUN_FILE = "run.json"
 """Marks a run's folder, whose thumbnails are not data."""
+RESULTS_FILE = ".results"
+"""Marks a folder of overlays or masks, which are not data either."""
 
 
 @cache
 def image_suffixes() -> set[str]:
-    # Pillow recognises these but cannot decode them, and they often lie beside images.
-    stubs = {"BUFR", "GRIB", "HDF5", "MPEG", "WMF", "EPS", "IPTC"}
-    return {
-        s for s, kind in Image.registered_extensions().items() if kind in Image.OPEN and kind not in stubs
+    """Those of phones' photos too, which must be named as unreadable rather than go uninspected."""
+    return {s for s, kind in Image.registered_extensions().items() if kind in image_formats()} | {
+        ".heic",
+        ".heif",
     }
 
 
@@ -40,9 +42,13 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """The folders directly in `folder`, but for runs, and for links that lead back up."""
+    """The folders directly in `folder`, but for runs and results, and for links that lead back up."""
     here = folder.resolve()
-    folders = (p for p in entries(folder) if p.is_dir() and not (p / RUN_FILE).exists())
+    folders = (
+        p
+        for p in entries(folder)
+        if p.is_dir() and not any((p / x).exists() for x in (RUN_FILE, RESULTS_FILE))
+    )
     return [p for p in folders if not here.is_relative_to(p.resolve())]
 
 
@@ -54,7 +60,7 @@ def images_under(folder: Path) -> list[Path]:
 def expand_folders(sources: Iterable[ImageSource]) -> Iterable[ImageSource]:
     """Replaces each folder by the images under it."""
     for source in sources:
-        name = name_of(source)
+        name = None if isinstance(source, Encoded) else name_of(source)
         if name is None or not Path(name).is_dir():
             yield source
         elif images := images_under(Path(name)):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from anomaly_jax.data import visa
+from anomaly_jax.data import prepared, visa
 from anomaly_jax.data.dataset import UNNAMED, Dataset, Sample
 from anomaly_jax.data.digits import threes
 from anomaly_jax.data.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.drawn import drawn_parts
 from anomaly_jax.data.folders import read_folders
 from anomaly_jax.data.images import ImageSource, is_picture
+from anomaly_jax.data.labelled import Labelled, read_labelled
 from anomaly_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,9 @@ def _read(data: Data, labels: Iterable[object] | None, for_testing: bool) -> Dat
         raise UserError("class labels go with a list of images; a folder's classes are its subfolders")
     if isinstance(data, Dataset):
         return data
+    if str(data).startswith(prepared.PREFIX):
+        found = prepared.read_prepared(str(data))
+        return found.as_products() if isinstance(found, Labelled) else found
     root = Path(data).expanduser()
     if not root.is_dir():
         raise UserError(f"{root}: no such folder")
@@ -55,6 +59,15 @@ def read_dataset(data: Data, labels: Iterable[object] | None = None, for_testing
     if not isinstance(data, Dataset):
         log.info("%s", "\n".join(dataset.describe()))
     return dataset
+
+
+def read_benchmark(data: Data) -> Labelled | None:
+    """The data, if its images have classes and no defects."""
+    if not isinstance(data, str | Path):
+        return None
+    if str(data).startswith(prepared.PREFIX):
+        return found if isinstance(found := prepared.read_prepared(str(data)), Labelled) else None
+    return read_labelled(Path(data).expanduser())
 
 
 def named_data(name: str) -> Dataset | Path:

@@ -4,9 +4,12 @@ import hashlib
 import logging
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from anomaly_jax import hosts
 from anomaly_jax.data.dataset import Sample, by_class
 from anomaly_jax.data.images import read_image, white_level
 from anomaly_jax.errors import UserError
@@ -28,6 +31,11 @@ class Survey:
     digest: str
     """Changes with any pixel or class, and not with where the files lie."""
 
+    @property
+    def usual_size(self) -> tuple[int, int]:
+        """That of the class with the most images."""
+        return self.sizes[max(self.classes, key=lambda name: len(self.classes[name]))]
+
     def pooled(self, name: str) -> "Survey":
         """With the images of several classes as one class of this name."""
         if len(self.classes) == 1:
@@ -44,17 +52,17 @@ class Survey:
                 )
 
 
-def _measure(sample: Sample) -> tuple[tuple[int, ...], int, bytes]:
+def _measure(sample: Sample) -> list[Any]:
+    """The image's size, its peak if it has 16 bits, and its digest."""
     pixels = np.ascontiguousarray(read_image(sample.image))
     peak = int(pixels.max()) if pixels.dtype == np.uint16 else -1
-    return pixels.shape[:2], peak, hashlib.sha256(pixels.data).digest()
+    return [list(pixels.shape[:2]), peak, hashlib.sha256(pixels.data).digest()]
 
 
 def survey(samples: list[Sample]) -> Survey:
     """Decodes every image. Copies are dropped: each would vouch for the other in calibration."""
-    measures = dict(
-        zip(samples, progress(prefetch(_measure, samples), "checking", len(samples)), strict=True)
-    )
+    measured = hosts.in_shares(partial(prefetch, _measure), samples, block=256)
+    measures = dict(zip(samples, progress(measured, "checking", len(samples)), strict=True))
     classes, sizes, digest = {}, {}, hashlib.sha256()
     for name, members in by_class(samples).items():
         distinct = {measures[sample][2]: sample for sample in members}

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 from anomaly_jax.data.images import ImageSource, read_image, resize_map, thumbnail
 from anomaly_jax.prediction import Prediction, segment
@@ -13,7 +13,7 @@ from anomaly_jax.prediction import Prediction, segment
 Figure = dict[str, Any]
 """Text and embedded pictures, which can be stored as JSON."""
 
-_SIDE = 224
+_SIDE, _OVERLAY_SIDE = 208, 1280
 _RAMP = np.array([(20, 30, 110), (30, 130, 200), (250, 225, 60), (225, 30, 30)])
 
 
@@ -26,10 +26,34 @@ def heat_colours(values: np.ndarray, pixel_threshold: float) -> np.ndarray:
     return np.stack([np.interp(values, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
 
 
-def _embed(image: Image.Image) -> str:
-    jpeg = io.BytesIO()
-    image.convert("RGB").save(jpeg, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+def jpeg(image: Image.Image) -> bytes:
+    (image if image.mode == "RGB" else image.convert("RGB")).save(file := io.BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
+def embed(image: Image.Image) -> str:
+    """As a data URL."""
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg(image)).decode()
+
+
+def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Image.Image:
+    """The image under its heat map. Normal places stay as they are; an anomalous image has a red border."""
+    picture, values = thumbnail(pixels, min(_OVERLAY_SIDE, max(verdict.size)), white), verdict.coarse_map
+    opacity = (150 * (5 * values / verdict.pixel_threshold - 4).clip(0, 1)).astype(np.uint8)
+    if opacity.any():
+        heat = Image.fromarray(np.dstack([heat_colours(values, verdict.pixel_threshold), opacity]))
+        # Only the part that shows is enlarged.
+        left, top, right, bottom = heat.getbbox() or (0, 0, *heat.size)
+        gain = np.tile(np.divide(picture.size, heat.size), 2)
+        box = np.rint(gain * (left - 1, top - 1, right + 1, bottom + 1)).clip(0, picture.size * 2).astype(int)
+        source = (box / gain).clip(0, heat.size * 2)
+        if (size := box[2:] - box[:2]).all():
+            heat = heat.resize(size.tolist(), Image.Resampling.BILINEAR, tuple(source))
+            picture.paste(heat, tuple(box[:2].tolist()), heat)
+    if verdict.anomalous:
+        border = max(1, min(picture.size) // 100)
+        ImageDraw.Draw(picture).rectangle((0, 0, picture.width - 1, picture.height - 1), None, "red", border)
+    return picture
 
 
 def _outlined(picture: Image.Image, mask: np.ndarray) -> Image.Image:
@@ -65,5 +89,5 @@ def figure(
         "threshold": verdict.threshold,
         "anomalous": verdict.anomalous,
         "terms": verdict.terms,
-        "panels": {title: _embed(panel) for title, panel in panels.items()},
+        "panels": {title: embed(panel) for title, panel in panels.items()},
     }

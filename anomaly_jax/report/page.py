@@ -1,38 +1,36 @@
-"""Renders the report."""
+"""Renders the report, and the server's page."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from anomaly_jax.calibration import Calibration
 from anomaly_jax.files import write_whole
 from anomaly_jax.report.figures import Figure
+from anomaly_jax.report.tally import Tally
 
 
-def write_report(
-    folder: Path,
-    calibrations: dict[str, Calibration],
-    figures: dict[str, list[Figure]],
-    table: Sequence[Sequence[str]] = (),
-    errors: Sequence[str] = (),
-    note: str = "",
-    linked: bool = False,
-    timelines: Sequence[dict[str, Any]] = (),
-) -> None:
-    """Writes `report.html`, one file that needs no network. The first row of `table` is its header.
-
-    If `linked`, each class has a report of its own, in a folder of its name.
-    """
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = environment.get_template("report.html").render(
-        calibrations=calibrations,
-        figures=figures,
-        table=table,
-        errors=errors,
-        note=note,
-        linked=linked,
-        timelines=timelines,
-    )
-    write_whole(folder / "report.html", page.encode(errors="replace"))
+    return environment.get_template(template).render(**values)
+
+
+class Report(NamedTuple):
+    calibrations: dict[str, Calibration]
+    figures: dict[str, list[Figure]]
+    tally: Tally
+    table: Sequence[Sequence[str]] = ()
+    """Its first row is its header."""
+    errors: Sequence[str] = ()
+    note: str = ""
+    linked: bool = False
+    """Whether each class has a report of its own, in a folder of its name."""
+    timelines: Sequence[dict[str, Any]] = ()
+
+    def write(self, folder: Path) -> None:
+        """Writes `report.html`, one file that needs no network."""
+        thresholds = {name: calibration.threshold for name, calibration in self.calibrations.items()}
+        page = render("report.html", **self._asdict(), thresholds=thresholds)
+        write_whole(folder / "report.html", page.encode(errors="replace"))

@@ -7,7 +7,6 @@ import numpy as np
 from anomaly_jax.video.survey import runs
 
 _POINTS = 1000
-_HEIGHT = 100
 
 
 class Timeline:
@@ -25,14 +24,13 @@ class Timeline:
         self._frames += 1
 
     def plot(self, labels: np.ndarray | None = None) -> dict[str, Any]:
-        """What the page draws, in frames across and from 0 to 100 downwards."""
-        top = 1.05 * max([2 * self._threshold, *self._peaks])
-        heights = (_HEIGHT * (1 - score / top) for score in self._peaks)
+        """What the page draws: the peak of each span of frames, on a scale from 0 to `top`."""
         return {
             "name": self._name,
             "frames": self._frames,
-            "top": top,
-            "points": " ".join(f"{(i + 0.5) * self._span:.1f},{y:.1f}" for i, y in enumerate(heights)),
-            "threshold": round(_HEIGHT * (1 - self._threshold / top), 1),
+            "span": self._span,
+            "peaks": list(self._peaks),
+            "top": 1.05 * max([2 * self._threshold, *self._peaks]),
+            "threshold": self._threshold,
             "labelled": [] if labels is None else runs(labels),
         }

@@ -44,7 +44,7 @@ class VideoDetector(Trained):
         Args:
             video: a file, a folder of frames, or any iterable of frames, such as a camera's.
         """
-        return self.verdicts(read_frames(video), name_of(video))  # type: ignore[arg-type]
+        return self.verdicts(read_frames(video), name_of(video))
 
     def watch(self, video: VideoSource) -> Iterator[tuple[np.ndarray, FramePrediction]]:
         """The verdicts of `stream`, each after its frame."""
@@ -55,7 +55,7 @@ class VideoDetector(Trained):
                 waiting.append(frame)
                 yield frame
 
-        for verdict in self.verdicts(frames(), name_of(video)):  # type: ignore[arg-type]
+        for verdict in self.verdicts(frames(), name_of(video)):
             yield waiting.popleft(), verdict
 
     def predict(self, videos: Any) -> list[FramePrediction]:

@@ -1,18 +1,17 @@
 """Measures a model on videos whose frames have labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from anomaly_jax import metrics
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import Evaluation
-from anomaly_jax.progress import progress
+from anomaly_jax.evaluation import Evaluation, Outcomes
 from anomaly_jax.report.gallery import Gallery, section_of
-from anomaly_jax.report.timeline import Timeline
 from anomaly_jax.video.detector import VideoDetector, labels_of
+from anomaly_jax.video.events import FramePrediction
 from anomaly_jax.video.footage import Video
+from anomaly_jax.video.log import VideoLog
 
 
 def scaled_per_video(terms: np.ndarray, weights: Sequence[float]) -> np.ndarray:
@@ -26,18 +25,16 @@ def scaled_per_video(terms: np.ndarray, weights: Sequence[float]) -> np.ndarray:
 
 def _score(model: VideoDetector, video: Video, result: Evaluation) -> tuple[np.ndarray, np.ndarray]:
     """A row of the score and its terms for each frame, and the labels."""
-    [calibration] = model.calibrations.values()
-    rows, timeline, shown = [], Timeline(video.name, calibration.threshold), Gallery(per_class=1)
-    for frame, verdict in progress(model.watch(video.source), f"testing {video.name}", unit="frame"):
-        rows.append((verdict.score, *verdict.terms.values()))
-        timeline.add(verdict.score)
+
+    def section(verdict: FramePrediction) -> str:
         labelled = video.labels is not None and video.labels[verdict.frame : verdict.frame + 1].any()
-        named = replace(verdict, path=f"{video.name}, frame {verdict.frame}")
-        shown.add(section_of(bool(labelled), verdict.anomalous), named, frame)
+        return section_of(bool(labelled), verdict.anomalous)
+
+    kept = VideoLog(model, video)
+    rows = [(verdict.score, *verdict.terms.values()) for _, verdict in kept.watch(section)]
     labels = labels_of(video, len(rows))
-    # Neighbouring frames look alike, so a video offers only one for each section.
-    result.gallery.merge(shown)
-    result.timelines.append(timeline.plot(labels))
+    result.gallery.merge(kept.gallery)
+    result.timelines.append(kept.timeline.plot(labels))
     return np.array(rows), labels
 
 
@@ -54,7 +51,8 @@ def evaluate(model: VideoDetector, videos: Sequence[Video]) -> Evaluation:
         table, anomalous = map(np.concatenate, zip(*scored, strict=True))
         weights = [model.config.score[term] for term in model.terms]
         rescaled = np.concatenate([scaled_per_video(rows[:, 1:], weights) for rows, _ in scored])
-        columns = dict(zip(("frame", *model.terms), table.T, strict=True)) | {"per_video_scaled": rescaled}
-        result.add(name, metrics.aurocs(columns, anomalous), table[:, 0] > calibration.threshold, anomalous)
+        scores, terms = table[:, 0], dict(zip(model.terms, table.T[1:], strict=True))
+        row = metrics.aurocs({"frame": scores, "per_video_scaled": rescaled}, anomalous)
+        result.add(name, row, Outcomes(scores, terms, scores > calibration.threshold, anomalous))
     result.log()
     return result

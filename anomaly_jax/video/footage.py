@@ -28,7 +28,7 @@ class Video:
 
     @property
     def name(self) -> str:
-        return name_of(self.source) or "a video in memory"  # type: ignore[arg-type]
+        return name_of(self.source) or "a video in memory"
 
 
 @dataclass

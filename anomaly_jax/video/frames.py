@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anomaly_jax.data.images import MAX_PIXELS, ImageSource, name_of, read_image
+from anomaly_jax.data.images import ImageSource, name_of, read_image
 from anomaly_jax.data.listing import entries, folders_in, image_suffixes, images_in
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.extras import import_extra
@@ -17,6 +18,8 @@ VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
 
 SUFFIXES = {".3gp", ".asf", ".avi", ".flv", ".h264", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4"}
 SUFFIXES |= {".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
+MAX_FRAME_PIXELS, MAX_FRAMES = 40_000_000, 50_000_000
+"""Of a video file. 8K has 35 million pixels, and a week at 60 frames a second has 36 million frames."""
 _USUAL_RATE = Fraction(25)
 
 
@@ -58,22 +61,43 @@ def _whole_packets(container: Any) -> Iterator[Any]:
         raise ValueError("it is cut off")
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container, and its main video stream, which is not its cover picture."""
+    av = import_extra("av", "video")
+    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
+    # Before version 19, PyAV refuses a file whose title is not UTF-8.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    # Given an open file, FFmpeg cannot take its name for a URL or a pattern.
+    with path.open("rb") as file, av.open(file, options=options, **lenient) as container:
+        if (stream := container.streams.best("video")) is None:
+            raise ValueError("it holds no video")
+        if not 0 < stream.width * stream.height <= MAX_FRAME_PIXELS:
+            raise ValueError(
+                f"it is damaged, or its frames are past the limit of {MAX_FRAME_PIXELS:,} pixels"
+            )
+        if stream.frames > MAX_FRAMES:
+            raise ValueError(f"it is past the limit of {MAX_FRAMES:,} frames")
+        yield container, stream
+
+
+def _pixels(frame: Any) -> np.ndarray:
+    """Grey of more than 8 bits keeps its values, as it does in a picture."""
+    deep = frame.format.name.startswith("gray1")
+    pixels = frame.to_ndarray().astype(np.uint16)[..., None] if deep else frame.to_ndarray(format="rgb24")
+    return np.rot90(pixels, round(frame.rotation / 90))
+
+
 def _decode(path: Path) -> Iterator[np.ndarray]:
     # FFmpeg would read it as a video of one frame, in which nothing ever moves.
     if path.suffix.lower() in image_suffixes() - {".gif"}:
         raise UnreadableImage(f"{path}: is a picture, not a video; pass the folder of its frames")
     av, count = import_extra("av", "video"), 0
     try:
-        # Given an open file, FFmpeg cannot take its name for a URL or a pattern.
-        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "file"}) as container:
-            if not container.streams.video:
-                raise ValueError("it holds no video")
-            stream = container.streams.video[0]
-            if stream.width * stream.height > MAX_PIXELS:
-                raise ValueError(f"its frames are past the limit of {MAX_PIXELS:,} pixels")
+        with _opened(path) as (container, stream):
             for packet in _whole_packets(container):
                 for frame in packet.decode() if packet.stream is stream else ():
-                    yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                    yield _pixels(frame)
                     count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
         place, reason = f" past frame {count}" * bool(count), getattr(error, "strerror", None) or error
@@ -82,7 +106,7 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
 
 def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
     """Upright frames, as `read_image` gives them, one at a time. There is at least one."""
-    name, count = name_of(source), 0  # type: ignore[arg-type]
+    name, count = name_of(source), 0
     if name is None:
         frames: Iterator[np.ndarray] = map(read_image, source)  # type: ignore[arg-type]
     else:
@@ -98,5 +122,5 @@ def frame_rate(path: Path) -> Fraction:
     """Frames a second; 25 for a folder, or for a file that does not say."""
     if path.is_dir():
         return _USUAL_RATE
-    with path.open("rb") as file, import_extra("av", "video").open(file) as container:
-        return container.streams.video[0].average_rate or _USUAL_RATE
+    with _opened(path) as (_, stream):
+        return stream.average_rate or _USUAL_RATE

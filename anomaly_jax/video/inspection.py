@@ -4,18 +4,19 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
-from anomaly_jax.report.page import write_report
+from anomaly_jax.report.page import Report
+from anomaly_jax.report.tally import Tally
 from anomaly_jax.report.timeline import Timeline
 from anomaly_jax.tables import AddRow, path_cell, table, verdict_cells
 from anomaly_jax.video.detector import VideoDetector
 from anomaly_jax.video.events import Event, FramePrediction, events
+from anomaly_jax.video.footage import Video
 from anomaly_jax.video.frames import expand_videos, frame_rate
+from anomaly_jax.video.log import VideoLog
 from anomaly_jax.video.overlay import overlay
 
 log = logging.getLogger(__name__)
@@ -27,21 +28,18 @@ class _Inspection:
     """What the report keeps of the videos that go by."""
 
     def __init__(self, model: VideoDetector, add_row: AddRow) -> None:
-        self._model, self._add_row = model, add_row
+        self._model, self._add_row, self.tally = model, add_row, Tally()
         self.gallery, self.timelines, self.errors = Gallery(model.view.white), list[Timeline](), list[str]()
 
     def verdicts(self, path: Path, overlay_path: Path | None) -> Iterator[FramePrediction]:
         """Those of the frames that can be read."""
-        [calibration] = self._model.calibrations.values()
-        timeline, shown = Timeline(str(path), calibration.threshold), Gallery(per_class=1)
+        kept = VideoLog(self._model, Video(path))
         with ExitStack() as stack:
             draw: Callable[..., None] | None = None
             try:
-                for frame, verdict in progress(
-                    self._model.watch(path), f"watching {path.name}", unit="frame"
-                ):
+                for frame, verdict in kept.watch(lambda verdict: ANOMALOUS if verdict.anomalous else NEAR):
                     if verdict.frame == 0:
-                        self.timelines.append(timeline)
+                        self.timelines.append(kept.timeline)
                         if overlay_path:
                             white = self._model.view.white
                             draw = stack.enter_context(overlay(overlay_path, frame_rate(path), white))
@@ -50,13 +48,11 @@ class _Inspection:
                     self._add_row(
                         [path_cell(path), verdict.frame, *verdict_cells(verdict), *verdict.terms.values()]
                     )
-                    timeline.add(verdict.score)
-                    named = replace(verdict, path=f"{path}, frame {verdict.frame}")
-                    shown.add(ANOMALOUS if verdict.anomalous else NEAR, named, frame)
+                    self.tally.add(verdict.class_name, verdict.score, verdict.anomalous)
                     yield verdict
             except UnreadableImage as error:
                 self.errors.append(str(error))
-        self.gallery.merge(shown)
+        self.gallery.merge(kept.gallery)
 
 
 def inspect_videos(
@@ -76,14 +72,14 @@ def inspect_videos(
                 add_event([path_cell(path), *event[1:-1], json.dumps(event.box)])
                 listed, count = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS], count + 1
     rows = [[str(e.path), *map(str, (e.start, e.end, e.peak)), f"{e.score:.2f}", str(e.box)] for e in listed]
-    write_report(
-        out,
+    Report(
         model.calibrations,
         inspection.gallery.figures(),
+        inspection.tally,
         [["Events, the worst first", "Start", "End", "Peak", "Score", "Box"], *rows] if rows else [],
         inspection.errors,
         f"Events: {count}.",
         timelines=[timeline.plot() for timeline in inspection.timelines],
-    )
+    ).write(out)
     log.info("Events: %d. Wrote %s, events.csv and report.html", count, out / "predictions.csv")
     return inspection.errors

@@ -12,12 +12,13 @@ from anomaly_jax.errors import UserError
 
 def _from_array(path: Path) -> np.ndarray:
     try:
-        labels = np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
+        # Mapped, a header cannot ask for more memory than the file has bytes.
+        labels = np.lib.format.open_memmap(path, "r")
+    except Exception as error:  # NumPy's parser of headers raises many unrelated types
         raise UserError(f"{path}: damaged, or not an array that NumPy saved") from error
     if np.ndim(labels) != 1 or not np.isin(labels, (0, 1)).all():
         raise UserError(f"{path}: must hold a 0 or a 1 for each frame")
-    return labels.astype(bool)
+    return np.array(labels, bool)
 
 
 def _from_script(script: Path, video: Path) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.backbones import BACKBONES, Backbone
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.resample import linear_matrix
@@ -32,8 +33,11 @@ _REVISION = 1
 class Inputs(Protocol):
     batch_size: int
 
-    def __call__(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Tracer]]:
-        """A sample and a tracer for each of up to `batch_size` views."""
+    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
+        """A sample and a tracer for each of up to `batch_size` views, or for a `lone` one."""
+
+    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
+        """The same of an array of views, as a pure function that JAX can trace."""
 
 
 def mix_channels(views: Float[np.ndarray, "... 3"], channels: int) -> Float[np.ndarray, "... channels"]:
@@ -52,8 +56,11 @@ class Pixels:
         self._channels = config.view.channels
         self.batch_size = 64
 
-    def __call__(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Tracer]]:
-        samples = mix_channels(np.stack(views), self._channels)
+    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
+        return self.formula(np.stack(views))
+
+    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
+        samples = mix_channels(views, self._channels)
         return samples, [partial(_pixel_errors, x) for x in samples]
 
 
@@ -82,21 +89,14 @@ class Features:
     """One vector: the class token for what the image shows, the mean patch for its style, and a thumbnail."""
 
     def __init__(self, config: ConfigDict, view: View, params: Tree, cache: Path | None) -> None:
-        self._options, self._backbone, self._params, self._folder = (
-            config.features,
-            _backbone(config),
-            params,
-            cache,
-        )
+        self._options, self._params, self._folder = config.features, params, cache
+        self._backbone = backbone = _backbone(config)
+        self._placed = devices.per_device(lambda: backbone.rounded(params))
         self._rows, self._columns = (
             linear_matrix(n, _THUMBNAIL).astype(np.float32) for n in (view.height, view.width)
         )
         patches = 400 if jax.default_backend() == "cpu" else 8192
         self.batch_size = max(1, patches * view.stride**2 // (view.height * view.width))
-
-    @cached_property
-    def _placed(self) -> Tree:
-        return self._backbone.place(jax.tree.map(lambda x: x.astype(np.float32), self._params))
 
     @cached_property
     def _cache(self) -> VectorCache | None:
@@ -107,35 +107,38 @@ class Features:
             digest.update(leaf.data)
         return VectorCache(self._folder, digest.digest())
 
-    def _run(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        # A single image is common enough to be worth a program of its own.
-        padded = np.stack(views).take(range(self.batch_size if len(views) > 1 else 1), axis=0, mode="clip")
-        vectors, patches = jax.device_get(_embed(self._backbone, self._options.layer, self._placed, padded))
+    def _run(self, views: Sequence[np.ndarray], lone: bool) -> tuple[np.ndarray, np.ndarray]:
+        # A call with a single image is common enough to be worth a program of its own.
+        padded = np.stack(views).take(range(1 if lone else self.batch_size), axis=0, mode="clip")
+        vectors, patches = jax.device_get(_embed(self._backbone, self._options.layer, self._placed(), padded))
         return vectors[: len(views)], patches[: len(views)]
 
     def _later(self, view: np.ndarray, x_hat: np.ndarray, pull: np.ndarray) -> Callable[[], np.ndarray]:
         """A cache holds no patches, and most maps of a benchmark are never looked at."""
-        return lambda: _patch_errors(self._run([view])[1][0], x_hat, pull)
+        return lambda: _patch_errors(self._run([view], lone=True)[1][0], x_hat, pull)
 
-    def __call__(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Tracer]]:
+    def _samples(self, vectors: Any, views: Any) -> Any:
+        gains = np.repeat(np.array([self._options.class_token, 1], np.float32), vectors.shape[1] // 2)
+        small = self._rows @ (views[..., 0] + views[..., 1] + views[..., 2]) @ self._columns.T
+        thumbnails = small.reshape(len(views), -1) * np.float32(self._options.thumbnail / (3 * _THUMBNAIL))
+        return views.__array_namespace__().concatenate([gains * vectors, thumbnails], axis=1)
+
+    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
         keys = [self._cache.key(view) for view in views] if self._cache else []
         known = self._cache.get(keys) if self._cache else [None]
         tracers: list[Tracer]
         if any(vector is None for vector in known):
-            vectors, patches = self._run(views)
+            vectors, patches = self._run(views, lone)
             tracers = [partial(_patch_errors, grid) for grid in patches]
             if self._cache:
                 self._cache.put(keys, vectors)
         else:
             vectors, tracers = np.stack(known), [partial(self._later, view) for view in views]  # type: ignore[arg-type]
-        gains = np.repeat(np.array([self._options.class_token, 1], np.float32), vectors.shape[1] // 2)
-        small = (
-            self._rows
-            @ np.stack([view[..., 0] + view[..., 1] + view[..., 2] for view in views])
-            @ self._columns.T
-        )
-        thumbnails = small.reshape(len(views), -1) * np.float32(self._options.thumbnail / (3 * _THUMBNAIL))
-        return np.concatenate([gains * vectors, thumbnails], axis=1), tracers
+        return self._samples(vectors, np.stack(views)), tracers
+
+    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
+        vectors, patches = _embed(self._backbone, self._options.layer, self._placed(), views)
+        return self._samples(vectors, views), [partial(_patch_errors, grid) for grid in patches]
 
 
 def fit_view(config: ConfigDict, sizes: Sequence[tuple[int, int]], white: int | None) -> View:

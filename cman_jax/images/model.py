@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from pathlib import Path
+from itertools import chain
+from typing import Any
 
-import numpy as np
+from jaxtyping import Array
 
-from anomaly_jax import maps
+from anomaly_jax import devices, maps
 from anomaly_jax.data.dataset import Sample
-from anomaly_jax.data.labelled import read_labelled
-from anomaly_jax.data.sources import Data
-from anomaly_jax.detector import Detector, Picture
+from anomaly_jax.data.sources import Data, read_benchmark
+from anomaly_jax.detector import Detector, Finish, Picture, in_batches
 from anomaly_jax.prediction import Prediction, check_finite
-from anomaly_jax.prefetch import batched
-from cman_jax.core import CmanModel
+from anomaly_jax.views import Framing
+from cman_jax.core import CmanModel, weigh
 from cman_jax.images.inputs import Inputs, inputs_of
 
 
@@ -24,31 +24,38 @@ class ImageModel(CmanModel, Detector):
     def inputs(self) -> Inputs:
         return inputs_of(self.config, self.view, self.arrays, self.cache)
 
-    def _draw(self, errors: np.ndarray | Callable[[], np.ndarray]) -> np.ndarray:
-        return (
-            maps.anomaly_map(errors() if callable(errors) else errors, self.config.map)
-            * self.arrays["map_gain"]
-        )
+    def _draw(self, errors: Any) -> Any:
+        values = maps.anomaly_map(errors() if callable(errors) else errors, self.config.map)
+        return values * self.arrays["map_gain"]
+
+    def _judge(self, numbered: tuple[int, list[Picture]]) -> list[Prediction]:
+        [(name, product)], (number, batch) = self.classes.items(), numbered
+        thresholds, verdicts = (product.calibration.threshold, product.calibration.pixel_threshold), []
+        samples, tracers = self.inputs([p.whole for p in batch], lone=number == 0 and len(batch) == 1)
+        seen = self.core(samples)
+        for i, ((path, pixels, _), terms) in enumerate(zip(batch, self.calibrated(seen.terms), strict=True)):
+            score, x_hat, size = sum(terms.values()), seen.x_hat[i].copy(), pixels.shape[:2]
+            check_finite(score, path)
+            nearest = self.examples.nearest(product.examples_key, seen.z[i]) if self.examples else None
+            draw = partial(self._draw, tracers[i](x_hat, seen.pull[i]))
+            verdicts.append(Prediction(score, *thresholds, name, size, draw, path, nearest, terms, x_hat))
+        return verdicts
 
     def verdicts(self, pictures: Iterable[Picture]) -> Iterator[Prediction]:
-        [(name, product)] = self.classes.items()
-        thresholds = product.calibration.threshold, product.calibration.pixel_threshold
-        # Only the small view of each picture waits for its batch to fill.
-        light = ((picture.path, picture.pixels.shape[:2], picture.whole) for picture in pictures)
-        for batch in batched(light, self.inputs.batch_size):
-            samples, tracers = self.inputs([view for *_, view in batch])
-            seen = self.core(samples)
-            for i, ((path, size, _), terms) in enumerate(
-                zip(batch, self.calibrated(seen.terms), strict=True)
-            ):
-                score, x_hat = sum(terms.values()), seen.x_hat[i].copy()
-                check_finite(score, path)
-                nearest = self.examples.nearest(product.examples_key, seen.z[i]) if self.examples else None
-                draw = partial(self._draw, tracers[i](x_hat, seen.pull[i]))
-                yield Prediction(score, *thresholds, name, size, draw, path, nearest, terms, x_hat)
+        batches = enumerate(in_batches(pictures, self.inputs.batch_size))
+        return chain.from_iterable(devices.spread(self._judge, batches))
+
+    def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
+        [product] = self.classes.values()
+        samples, [tracer] = self.inputs.formula(cut(product.framing))
+        seen = self.core(samples)
+        terms = weigh(seen.terms, self.arrays["weights"], product.calibration.scale)
+        return finish(
+            0, sum(term[0] for term in terms.values()), self._draw(tracer(seen.x_hat[0], seen.pull[0]))
+        )
 
     def test_samples(self, data: Data) -> list[Sample]:
         """In a labelled benchmark, the model's own class is the normal one."""
-        if isinstance(data, str | Path) and (labelled := read_labelled(Path(data).expanduser())):
+        if labelled := read_benchmark(data):
             return labelled.one_class(next(iter(self.classes)), self.config.protocol, self.config.seed).test
         return super().test_samples(data)

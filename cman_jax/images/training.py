@@ -1,12 +1,14 @@
 """From good images to a calibrated model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from anomaly_jax import devices, hosts
 from anomaly_jax.data.images import ImageSource, read_image
 from anomaly_jax.examples import EXAMPLES, Examples
+from anomaly_jax.feature_store import FeatureStore, Rows
 from anomaly_jax.prefetch import batched, prefetch
 from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import LEAST_NORMAL
@@ -23,9 +25,13 @@ POOLED = "all"
 _MAPS, _SUSPECTS = 64, 5
 
 
-def read_samples(inputs: Inputs, view: View, images: list[ImageSource]) -> np.ndarray:
-    views = progress(prefetch(lambda image: view.cut(read_image(image))[0], images), "reading", len(images))
-    return np.concatenate([inputs(batch)[0] for batch in batched(views, inputs.batch_size)])
+def read_samples(inputs: Inputs, view: View, images: Sequence[ImageSource]) -> Iterable[np.ndarray]:
+    def read(some: Sequence[ImageSource]) -> Iterator[np.ndarray]:
+        views = prefetch(lambda image: view.cut(read_image(image))[0], some)
+        for samples, _ in devices.spread(inputs, batched(views, inputs.batch_size)):
+            yield from samples
+
+    return progress(hosts.in_shares(read, images, block=64), "reading", len(images))
 
 
 def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageModel:
@@ -45,8 +51,11 @@ def train(job: Job) -> ImageModel:
     [(name, members)] = survey.classes.items()
     images = [sample.image for sample in members]
     view, frozen = fit_view(config, list(job.images.sizes.values()), survey.white), frozen_arrays(config)
-    samples = read_samples(inputs_of(config, view, frozen, job.cache), view, images)
-    fit = fit_calibrated(config, samples, job.workdir and job.workdir / CHECKPOINTS)
+    with FeatureStore(len(images), job.workdir) as store:
+        for sample in read_samples(inputs_of(config, view, frozen, job.cache), view, images):
+            store.append([sample])
+        samples = Rows(store, np.arange(len(images)))
+        fit = fit_calibrated(config, samples, job.workdir and job.workdir / CHECKPOINTS)
 
     arrays, key = {**fit.arrays, **frozen, "map_gain": np.float32(1)}, job.run[:12]
     classes = {name: ProductClass(fit.calibration, examples_key=key)}

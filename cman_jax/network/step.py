@@ -90,13 +90,11 @@ def _measure(
     return gradients, statistics, terms
 
 
-@devices.in_place
 def _accumulate(moments: dict[str, Any], gradients: dict[str, Any], course: Course) -> dict[str, Any]:
     adam = optax.scale_by_adam(course.beta1, _BETA2)
     return {name: adam.update(gradients[name], moments[name])[1] for name in moments}
 
 
-@devices.in_place
 def _descend(
     params: dict[str, Any], moments: dict[str, Any], step: Array, course: Course
 ) -> tuple[Any, Array]:
@@ -118,16 +116,20 @@ def _descend(
 def compiled_step(stage: Stage) -> Callable[..., tuple[State, dict[str, Array]]]:
     """The parallel step. A benchmark trains many models of one shape, and they share it.
 
-    It is three programs. In one, XLA would copy the parameters and both moments before it overwrote them.
+    On a CPU it is three programs. In one, XLA would copy the parameters and both moments before it
+    overwrote them.
     """
-    measure = devices.parallel(partial(_measure, stage), donate=False)
+    on_cpu = jax.default_backend() == "cpu"
+    measure: Callable[..., Any] = partial(_measure, stage)
+    accumulate, descend = (devices.in_place(part) if on_cpu else part for part in (_accumulate, _descend))
+    measure = devices.parallel(measure, donate=False) if on_cpu else measure
 
     def step(state: State, course: Course, batch: Any, weights: Any) -> tuple[State, dict[str, Array]]:
         gradients, statistics, terms = measure(state.variables, state.step, course, batch, weights)
-        moments = _accumulate({name: state.optimiser[name] for name in stage.trained}, gradients, course)
+        moments = accumulate({name: state.optimiser[name] for name in stage.trained}, gradients, course)
         params = {name: state.variables[name]["params"] for name in stage.trained}
-        params, count = _descend(params, moments, state.step, course)
+        params, count = descend(params, moments, state.step, course)
         trained = {name: {"params": params[name], **statistics[name]} for name in stage.trained}
         return State(state.variables | trained, state.optimiser | moments, count), terms
 
-    return step
+    return step if on_cpu else devices.parallel(step)

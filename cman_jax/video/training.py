@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.calibration import Calibration
 from anomaly_jax.errors import UserError
-from anomaly_jax.feature_store import FeatureStore
+from anomaly_jax.feature_store import FeatureStore, Rows
 from anomaly_jax.progress import progress
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.video.survey import Stretch, Survey, read_stretches
@@ -66,21 +65,8 @@ def draw(pieces: Iterable[Piece], store: FeatureStore, seed: int, noise: float =
                 continue
             heapq.heappush(kept, (keys[index], place))
             sample = piece.samples[index]
-            store.write(place, [random.normal(sample, noise) if noise else sample])
+            store.write(place, [(random.normal(sample, noise) if noise else sample).astype(np.float16)])
     return len(kept)
-
-
-@dataclass(frozen=True)
-class _Drawn:
-    store: FeatureStore
-    count: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.count, *self.store.shapes[0]
-
-    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        return self.store.read(indices)[0]
 
 
 def _view(config: ConfigDict, footage: Survey) -> View:
@@ -106,7 +92,7 @@ def train(config: ConfigDict, footage: Survey, name: str, run: str, workdir: Pat
         count = draw(pieces, store, config.seed, _FLOW_NOISE * (config.input == "motion"))
         if count < MIN_SAMPLES:
             raise UserError(f"training needs at least {MIN_SAMPLES} clips, and the footage gives {count}")
-        arrays = fit_core(config, _Drawn(store, count), workdir and workdir / CHECKPOINTS)
+        arrays = fit_core(config, Rows(store, np.arange(count)), workdir and workdir / CHECKPOINTS)
 
     core = Core(config, arrays)
     rows = (

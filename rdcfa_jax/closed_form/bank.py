@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from anomaly_jax import devices
 from anomaly_jax.coreset import Cover, cover
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import FOLDS, Descriptor, describe, fit_descriptor
@@ -25,7 +26,7 @@ _CANDIDATES_PER_ROW = 8
 
 def _described(phi: Descriptor, grids: Grids, dtype: str) -> Iterator[tuple[int, np.ndarray]]:
     phi = jax.device_put(phi)
-    return ((number, np.asarray(describe(phi, grid, dtype))) for number, grid in grids())
+    return devices.spread(lambda image: (image[0], np.asarray(describe(phi, image[1], dtype))), grids())
 
 
 def _joined(known: Cover, new: Cover) -> Cover:
@@ -69,8 +70,11 @@ def _refills(
         held[fold], cutoffs[fold] = [(gaps[top], patches[top])], gaps[top[-1]] if len(top) == limit else 0
         return patches[top]
 
-    for number, patches in images:
-        for fold, gaps in enumerate(np.asarray(_gaps_without(patches, groups, real, dtype))):
+    def measured(image: tuple[int, np.ndarray]) -> tuple[int, np.ndarray, np.ndarray]:
+        return *image, np.asarray(_gaps_without(image[1], groups, real, dtype))
+
+    for number, patches, by_fold in devices.spread(measured, images):
+        for fold, gaps in enumerate(by_fold):
             far = (gaps > cutoffs[fold]) & (number % FOLDS != fold)
             held[fold].append((gaps[far], patches[far]))
             if sum(len(x) for x, _ in held[fold]) > 2 * limit:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.coreset import farthest_points
 from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.images import read_image
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.progress import progress
 from anomaly_jax.views import Framing
-from rdcfa_jax.class_fit import ClassFit, Shot, cache_features, cached
+from rdcfa_jax.class_fit import ClassFit, Shot, cache_features, cached, feature_records
 from rdcfa_jax.closed_form.bank import Bank
 from rdcfa_jax.closed_form.descriptor import FOLDS
 from rdcfa_jax.closed_form.head import ClosedFormHead
@@ -62,7 +63,7 @@ def fit_class(
         return pixels if record < count else _shifted(pixels, reach, (config.seed, record))
 
     shots = [Shot(partial(read, record), framing) for record in range(len(sources))]
-    with cache_features(extractor, shots, folder) as store:
+    with cache_features(feature_records(extractor, shots), len(shots), folder) as store:
 
         def grids(level: int, records: range) -> Iterator[tuple[int, np.ndarray]]:
             return ((sources[record], store[record][level]) for record in records)
@@ -85,10 +86,14 @@ def fit_class(
         prototypes = embeddings[farthest_points(embeddings, _PROTOTYPES)]
         prototypes = np.vstack([known["prototypes"], prototypes]) if known else prototypes
         scores = np.empty((count * cross_fit, *store.shapes[0][:2]), np.float32)
-        for fold in progress(range(min(FOLDS, len(scores))), f"calibrating {name}", unit="fold"):
+
+        def score(fold: int) -> None:
             others = {level: bank.without(fold) for level, bank in banks.items()}
-            head = ClosedFormHead(config, {name: {"banks": others, "prototypes": prototypes}})
+            scorer = ClosedFormHead(config, {name: {"banks": others}}).scorer(name)
             for index in range(fold, count, FOLDS):
-                scores[index] = head.score(name, cached(store, index))
+                scores[index] = scorer(cached(store, index).grids)
+
+        folds = range(min(FOLDS, len(scores)))
+        list(progress(devices.spread(score, folds), f"calibrating {name}", len(folds), "fold"))
     arrays = {"banks": {level: bank.arrays() for level, bank in banks.items()}, "prototypes": prototypes}
     return ClassFit(arrays, scores, embeddings, np.arange(len(scores)))

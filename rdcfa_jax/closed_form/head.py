@@ -1,21 +1,24 @@
 """Scoring with descriptors and banks that were fitted in closed form."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.resample import cubic_matrix, resample
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import Descriptor, describe
 from rdcfa_jax.patches import Features
 
+Classes = dict[str, dict[str, Any]]
 _Bank = tuple[Descriptor, Float[Array, "n d"]]
 
 
@@ -36,30 +39,42 @@ def _fuse(maps: Sequence[Float[Array, "h w"]]) -> Float[Array, "H W"]:
     )
 
 
+@cache
+def _scoring(dtype: str) -> Callable[..., Array]:
+    def score(banks: Sequence[_Bank], grids: Sequence[Array]) -> Float[Array, "h w"]:
+        return _fuse([_distances(bank, grid, dtype) for bank, grid in zip(banks, grids, strict=True)])
+
+    return score
+
+
+@jax.jit
+def _recognise(prototypes: Float[Array, "n e"], owners: Array, features: Features) -> Array:
+    distances = ((prototypes - features.embedding) ** 2).sum(axis=-1)
+    return jnp.where(distances == distances.min(), owners, 0).max()
+
+
+def _prototypes(classes: Classes) -> tuple[np.ndarray, np.ndarray]:
+    own = [arrays["prototypes"] for arrays in classes.values()]
+    return np.concatenate(own), np.repeat(np.arange(len(own)), [len(x) for x in own])
+
+
+def _banks(classes: Classes, dtype: str, name: str) -> list[_Bank]:
+    stored = (classes[name]["banks"][str(level)] for level in range(len(classes[name]["banks"])))
+    return [(Descriptor(x["mean"], x["kernel"]), x["rows"].astype(jnp.dtype(dtype))) for x in stored]
+
+
 class ClosedFormHead:
     """Takes each class's own arrays; the classes share none."""
 
-    def __init__(self, config: ConfigDict, classes: dict[str, dict[str, Any]]) -> None:
-        self._classes, self._dtype = classes, resolve_precision(config.precision)
-        self._prototypes = np.concatenate([arrays["prototypes"] for arrays in classes.values()])
-        self._norms = (self._prototypes**2).sum(axis=-1)
-        self._names = [name for name, arrays in classes.items() for _ in arrays["prototypes"]]
-        self._banks: dict[str, list[_Bank]] = {}
+    def __init__(self, config: ConfigDict, classes: Classes) -> None:
+        self._dtype = resolve_precision(config.precision)
+        self._prototypes = devices.per_device(partial(_prototypes, classes))
+        self._banks = devices.per_device(partial(_banks, classes, self._dtype))
 
-    def recognise(self, features: Features) -> str:
+    def recogniser(self) -> Partial:
         """The class of the nearest of the embeddings that stand for the training images."""
-        return self._names[
-            (self._norms - 2 * np.einsum("nd,d->n", self._prototypes, features.embedding)).argmin()
-        ]
+        return Partial(_recognise, *self._prototypes())
 
-    def score(self, name: str, features: Features) -> Float[Array, "h w"]:
+    def scorer(self, name: str) -> Partial:
         """The mean over the grids of each patch's distance to the nearest row of that grid's bank."""
-        if name not in self._banks:
-            stored = (self._classes[name]["banks"][str(level)] for level in range(len(features.grids)))
-            banks = [
-                (Descriptor(x["mean"], x["kernel"]), x["rows"].astype(jnp.dtype(self._dtype))) for x in stored
-            ]
-            self._banks[name] = jax.device_put(banks)
-        return _fuse(
-            [_distances(*pair, self._dtype) for pair in zip(self._banks[name], features.grids, strict=True)]
-        )
+        return Partial(_scoring(self._dtype), self._banks(name))

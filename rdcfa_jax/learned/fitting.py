@@ -11,7 +11,7 @@ import numpy as np
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
+from anomaly_jax import devices, hosts
 from anomaly_jax.errors import UserError
 from anomaly_jax.feature_store import FeatureStore
 from anomaly_jax.loop import Epoch, Loop
@@ -42,9 +42,8 @@ class Trainer:
         if rows < config.loss.k + config.loss.j:
             raise UserError("config.bank.gamma_c leaves the bank fewer rows than loss.k + loss.j")
         blocks = members if config.bank.per_class else [self._records]
-        self._means = [
-            self._group(records, rows) for records in progress(blocks, "memory bank", unit="class")
-        ]
+        means = hosts.in_shares(partial(devices.spread, partial(self._group, rows=rows)), blocks, 1)
+        self._means = list(progress(means, "memory bank", len(blocks), "class"))
         self.train_step = devices.parallel(partial(step.train_step, config, self._dtype))
         self.loop = Loop(self._batch, len(self._records), config.batch_size, config.seed)
 

@@ -1,13 +1,17 @@
 """Scoring with a trained descriptor, discriminator and bank."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from anomaly_jax import devices
 from anomaly_jax.precision import contract, resolve_precision
 from rdcfa_jax.learned import bank, network
 from rdcfa_jax.learned.bank import Block
@@ -60,41 +64,53 @@ def _score(
     return (distances * jax.nn.softmax(-distances, axis=-1))[:, 0].reshape(stages[0].shape[:2])
 
 
+@cache
+def _scoring(k: int, dtype: str) -> Callable[..., Array]:
+    return lambda prepared, stages: _score(prepared, stages, _phi_lengths(prepared, stages, dtype), k, dtype)
+
+
 @jax.jit
-def _nearest_class(code: Affine, centres: Float[Array, "c m"], stages: Stages) -> Array:
-    return ((code(network.mean_input(stages)) - centres) ** 2).sum(axis=-1).argmin()
+def _nearest_class(code: Affine, centres: Float[Array, "c m"], features: Features) -> Array:
+    return ((code(network.mean_input(features.grids)) - centres) ** 2).sum(axis=-1).argmin()
+
+
+@jax.jit
+def _class_codes(params: Params, mean_inputs: Float[Array, "c i"]) -> tuple[Affine, Float[Array, "c m"]]:
+    """An image's code is the mean of its patches' latent means or, without Q, of their φ."""
+    code = network.descriptor(params)
+    if "discriminator" in params:
+        code = Affine(*(jnp.split(x, 2, axis=-1)[0] for x in network.discriminator(params)))
+    return code, code(mean_inputs)
 
 
 class LearnedHead:
-    """Takes `shared`, the parameters and a pooled bank if there is one, and each class's own arrays."""
+    """Takes `shared`, the parameters and a pooled bank if there is one, and each class's own arrays.
+
+    Args:
+        widths: the channels of each grid of features.
+    """
 
     def __init__(
-        self, config: ConfigDict, shared: dict[str, Any], classes: dict[str, dict[str, Any]]
+        self,
+        config: ConfigDict,
+        shared: dict[str, Any],
+        classes: dict[str, dict[str, Any]],
+        widths: list[int],
     ) -> None:
-        self._config, self._shared, self._classes = config, shared, classes
-        self._dtype = resolve_precision(config.precision)
-        self._params = jax.device_put(shared["params"])
-        self._prepared: dict[str | None, dict[str, Any]] = {}
-        # An image's code is the mean of its patches' latent means or, without Q, of their φ.
-        self._code = network.descriptor(self._params)
-        if config.discriminator.enabled:
-            self._code = Affine(
-                *(x[..., : config.discriminator.latent] for x in network.discriminator(self._params))
-            )
-        self._centres = self._code(jnp.stack([arrays["mean_input"] for arrays in classes.values()]))
+        self._options, dtype = config.bank, resolve_precision(config.precision)
+        self._score = _scoring(config.loss.k if config.bank.softmin else 1, dtype)
+        mean_inputs = np.stack([arrays["mean_input"] for arrays in classes.values()])
 
-    def recognise(self, features: Features) -> str:
-        return list(self._classes)[int(_nearest_class(self._code, self._centres, features.grids))]
+        def prepare(name: str | None) -> dict[str, Any]:
+            block = Block(**(shared if name is None else classes[name])["block"])
+            inputs = 2 + widths[0], *widths[1:]
+            return _prepare(shared["params"], block, inputs, config.bank.extra_features, dtype)
 
-    def score(self, name: str, features: Features) -> Float[Array, "h w"]:
-        options = self._config.bank
-        key = name if options.per_class else None
-        if key not in self._prepared:
-            block = Block(**(self._classes[name] if options.per_class else self._shared)["block"])
-            first, *rest = (x.shape[-1] for x in features.grids)
-            self._prepared[key] = _prepare(
-                self._params, block, (2 + first, *rest), options.extra_features, self._dtype
-            )
-        prepared, k = self._prepared[key], self._config.loss.k if options.softmin else 1
-        lengths = _phi_lengths(prepared, features.grids, self._dtype)
-        return _score(prepared, features.grids, lengths, k, self._dtype)
+        self._codes = devices.per_device(partial(_class_codes, shared["params"], mean_inputs))
+        self._prepared = devices.per_device(prepare)
+
+    def recogniser(self) -> Partial:
+        return Partial(_nearest_class, *self._codes())
+
+    def scorer(self, name: str) -> Partial:
+        return Partial(self._score, self._prepared(name if self._options.per_class else None))

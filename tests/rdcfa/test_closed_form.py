@@ -7,7 +7,6 @@ from anomaly_jax.config import load_config
 from rdcfa_jax.closed_form.bank import Bank
 from rdcfa_jax.closed_form.descriptor import FOLDS
 from rdcfa_jax.closed_form.head import ClosedFormHead
-from rdcfa_jax.patches import Features
 
 # Good images vary a hundred times more in the first channel than in the last.
 SCALES = np.geomspace(10, 0.1, 8)
@@ -27,7 +26,7 @@ def bank():
 def score(arrays, grids):
     config = load_config("inspection", {"precision": "float32"})
     head = ClosedFormHead(config, {"a": {"banks": {"0": arrays}, "prototypes": np.zeros((1, 1))}})
-    return np.array([head.score("a", Features([grid], np.zeros(1))).ravel() for grid in grids])
+    return np.array([head.scorer("a")([grid]).ravel() for grid in grids])
 
 
 def test_a_score_is_the_distance_to_the_nearest_row(bank):

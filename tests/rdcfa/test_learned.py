@@ -52,7 +52,7 @@ def trainer(changes):
     )
     store = FeatureStore(len(LABELS))
     for stages in zip(*STAGES, strict=True):
-        store.append([*stages, np.zeros(1)])
+        store.append([x.astype(np.float16) for x in (*stages, np.zeros(1))])
     return config, Trainer(config, store, [np.flatnonzero(label == LABELS) for label in range(3)])
 
 
@@ -117,15 +117,15 @@ def test_step_has_the_dense_loss_and_gradient(variant):
 def test_score_is_the_dense_score(variant):
     config, training = trainer(VARIANTS[variant])
     shared, own = training.run(None)
-    head = LearnedHead(config, shared, dict(zip("abc", own, strict=True)))
+    head = LearnedHead(config, shared, dict(zip("abc", own, strict=True)), [x.shape[-1] for x in STAGES])
     bank_params = shared["params"] if config.bank.update else training.initial_state.params
     with jax.default_matmul_precision("highest"):
         distances = np.sqrt(dense_distances(config, shared["params"], bank_params)[..., :3])
     expected = (distances * jax.nn.softmax(-distances) if config.bank.softmin else distances)[..., 0]
     for i, label in enumerate(LABELS):
         features = Features([x[i] for x in STAGES], np.zeros(1))
-        assert head.recognise(features) == "abc"[label]
-        np.testing.assert_allclose(head.score("abc"[label], features).ravel(), expected[i], rtol=1e-3)
+        assert head.recogniser()(features) == label
+        np.testing.assert_allclose(head.scorer("abc"[label])(features.grids).ravel(), expected[i], rtol=1e-3)
 
 
 @pytest.mark.parametrize("groups", ["position", "appearance"])

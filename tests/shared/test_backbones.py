@@ -10,7 +10,7 @@ MEAN, DEVIATION = np.array([0.485, 0.456, 0.406], "f4"), np.array([0.229, 0.224,
 
 def features(name, depth, images, dtype="float32"):
     backbone = Backbone(name, depth, dtype)
-    return jax.jit(backbone)(backbone.place(backbone.pretrained()), images)
+    return jax.jit(backbone)(backbone.rounded(backbone.pretrained()), images)
 
 
 def noise(height, width):

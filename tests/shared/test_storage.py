@@ -83,7 +83,7 @@ def test_feature_store_returns_its_records_and_leaves_no_file(tmp_path):
 def test_feature_store_refuses_to_fill_the_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
     with FeatureStore(10**6, tmp_path) as store, pytest.raises(UserError, match=r"need 2\.0 GB"):
-        store.append([np.zeros(1000)])
+        store.append([np.zeros(1000, np.float16)])
 
 
 def enter(*args):

@@ -132,5 +132,5 @@ def test_a_long_timeline_stays_small_and_keeps_a_single_alarm():
     timeline = Timeline("a", threshold=2)
     for frame in range(90_000):
         timeline.add(9 if frame == 50_001 else 1)
-    points = np.array([point.split(",") for point in timeline.plot()["points"].split()], float)
-    assert len(points) <= 1000 and abs(points[points[:, 1].argmin(), 0] - 50_001) < 128
+    plot = timeline.plot()
+    assert len(plot["peaks"]) <= 1000 and np.argmax(plot["peaks"]) == 50_001 // plot["span"]

@@ -1,0 +1,82 @@
+"""MVTec AD for tensorflow-datasets. It needs the `tfds` extra, and no TensorFlow."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+
+from anomaly_jax.data.dataset import Sample
+from anomaly_jax.data.downloads import DOWNLOADS, fetch
+from anomaly_jax.data.images import read_image, read_mask
+from anomaly_jax.data.sources import read_dataset
+from anomaly_jax.extras import import_extra
+
+tfds = import_extra("tensorflow_datasets", "tfds")
+
+_PRODUCTS = (
+    *("bottle", "cable", "capsule", "carpet", "grid", "hazelnut", "leather", "metal_nut", "pill"),
+    *("screw", "tile", "toothbrush", "transistor", "wood", "zipper"),
+)
+
+
+def _png(pixels: np.ndarray) -> io.BytesIO:
+    """TFDS would need TensorFlow to encode an array."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=3)
+    file.seek(0)
+    return file
+
+
+class MvtecAd(tfds.core.GeneratorBasedBuilder):  # type: ignore[name-defined]
+    """Photos of 15 products: good ones to train on, and good and defective ones, with masks, to test on.
+
+    Args:
+        source: a folder in MVTec AD's layout. Without it, the data set is downloaded.
+        **options: those of any builder, such as `data_dir`.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")
+    RELEASE_NOTES: ClassVar = {"1.0.0": "The set as published."}
+
+    def __init__(self, source: str | Path | None = None, **options: Any) -> None:
+        self._source = source
+        super().__init__(**{"file_format": "array_record", **options})
+
+    def _info(self) -> Any:
+        features = {
+            "image": tfds.features.Image(shape=(None, None, 3)),
+            "mask": tfds.features.Image(shape=(None, None, 1)),
+            "product": tfds.features.ClassLabel(names=_PRODUCTS),
+            "label": tfds.features.ClassLabel(names=("good", "defective")),
+            "file": tfds.features.Text(),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=DOWNLOADS["mvtec"].terms,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+            license="CC BY-NC-SA 4.0",
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        data = read_dataset(self._source or fetch("mvtec", DOWNLOADS["mvtec"]))
+        splits = {"train": data.train, "test": data.test}
+        return {name: self._generate_examples(samples) for name, samples in splits.items() if samples}
+
+    def _generate_examples(self, samples: list[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
+        for index, sample in enumerate(samples):
+            pixels = read_image(sample.image)
+            mask = np.zeros(pixels.shape[:2], bool) if sample.mask is None else read_mask(sample.mask)
+            yield (
+                index,
+                {
+                    "image": _png(np.broadcast_to(pixels, (*pixels.shape[:2], 3))),
+                    "mask": _png(mask * np.uint8(255)),
+                    "product": sample.class_name,
+                    "label": int(sample.anomalous),
+                    "file": "/".join(Path(str(sample.image)).parts[-4:]),
+                },
+            )

@@ -1,0 +1,32 @@
+"""What a report keeps of a video as it goes by."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from anomaly_jax.progress import progress
+from anomaly_jax.report.gallery import Gallery
+from anomaly_jax.report.timeline import Timeline
+from anomaly_jax.video.detector import VideoDetector
+from anomaly_jax.video.events import FramePrediction
+from anomaly_jax.video.footage import Video
+
+
+class VideoLog:
+    """Its timeline, and one frame for each section of the gallery, as neighbouring frames look alike."""
+
+    def __init__(self, model: VideoDetector, video: Video) -> None:
+        [calibration] = model.calibrations.values()
+        self._model, self._video = model, video
+        self.timeline, self.gallery = Timeline(video.name, calibration.threshold), Gallery(per_class=1)
+
+    def watch(
+        self, section: Callable[[FramePrediction], str]
+    ) -> Iterator[tuple[np.ndarray, FramePrediction]]:
+        """The model's `watch`, with each verdict noted."""
+        name = self._video.name
+        for frame, verdict in progress(self._model.watch(self._video.source), name, unit="frame"):
+            self.timeline.add(verdict.score)
+            self.gallery.add(section(verdict), replace(verdict, path=f"{name}, frame {verdict.frame}"), frame)
+            yield frame, verdict

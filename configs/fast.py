@@ -1,0 +1,16 @@
+"""A lighter default, for line speed: it sees a third of the pixels. Results: docs/results.md.
+
+python -m rdcfa_jax.main --config fast --data DIR
+"""
+
+from ml_collections import ConfigDict
+
+from anomaly_jax.config import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("inspection")
+    config.view.size = 252
+    config.bank.rows = 4096
+    config.map.top_pixels = 8
+    return config
