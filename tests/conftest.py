@@ -1,13 +1,17 @@
 import os
+import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import cman_jax
 import rdcfa_jax
 from anomaly_jax.data.drawn import drawn_parts
-from tests.support import SMALL_DEFAULT, SMALL_PUBLISHED, write_dataset
+from tests.support import FEATURES, PIXELS, RECIPES, SMALL_DEFAULT, SMALL_PUBLISHED, write_dataset
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
@@ -60,6 +64,66 @@ def any_run(request):
 @pytest.fixture(scope="session")
 def any_model(any_run):
     return rdcfa_jax.load(any_run / "model")
+
+
+@pytest.fixture(scope="session")
+def pixel_run(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("pixels")
+    cman_jax.fit(config="cman_demo", workdir=workdir, **PIXELS)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def feature_run(parts_folder, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("features")
+    cman_jax.fit(parts_folder, workdir=workdir, **FEATURES)
+    return workdir
+
+
+@pytest.fixture(params=RECIPES)
+def recipe_name(request):
+    return request.param
+
+
+@pytest.fixture
+def recipe(recipe_name):
+    """Each method's published and default recipe for images."""
+    return RECIPES[recipe_name]
+
+
+@pytest.fixture
+def image_run(request, recipe_name):
+    return request.getfixturevalue(recipe_name)
+
+
+@cache
+def _loaded(name, run):
+    return RECIPES[name].load(run / "model")
+
+
+@pytest.fixture
+def image_model(recipe_name, image_run):
+    return _loaded(recipe_name, image_run)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def page(browser):
+    """A tab, in which an error of the page's script fails the test."""
+    tab, errors = browser.new_page(viewport={"width": 1200, "height": 900}), []
+    tab.on("pageerror", lambda error: errors.append(error))
+    yield tab
+    tab.close()
+    assert not errors
 
 
 @pytest.fixture(scope="session")

@@ -4,17 +4,52 @@ import csv
 import gzip
 import json
 import os
+import struct
 import subprocess
 import sys
+import zlib
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
-import av
 import numpy as np
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 SMALL_PUBLISHED = {"view.size": 128, "num_epochs": 3, "descriptor.gamma_d": 2}
 SMALL_DEFAULT = {"view.size": 192, "bank.rows": 512}
+PIXELS = {"num_epochs": 40}
+FEATURES = {"features.backbone": "dinov2_small_registers", "view.size": 112}
+
+
+class Recipe(NamedTuple):
+    """A config for images, made small."""
+
+    package: str
+    config: str
+    changes: dict
+
+    def fit(self, data, **options):
+        return import_module(self.package).fit(data, config=self.config, **self.changes | options)
+
+    def load(self, folder):
+        return import_module(self.package).load(folder)
+
+    def main(self, argv):
+        return import_module(f"{self.package}.main").main(list(map(str, argv)))
+
+    def training(self, data, workdir):
+        """The arguments that train it."""
+        return ["--config", self.config, "--data", data, "--workdir", workdir, *flags(self.changes)]
+
+
+RECIPES = {
+    "published_run": Recipe("rdcfa_jax", "demo", SMALL_PUBLISHED),
+    "default_run": Recipe("rdcfa_jax", "inspection", SMALL_DEFAULT),
+    "pixel_run": Recipe("cman_jax", "cman_demo", PIXELS),
+    "feature_run": Recipe("cman_jax", "cman_images", FEATURES),
+}
+"""By the name of the fixture that holds a finished run of each."""
 
 
 def flags(changes):
@@ -25,6 +60,14 @@ def save(path, pixels=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.zeros((4, 4), np.uint8) if pixels is None else pixels).save(path, **options)
     return path
+
+
+def png_header(width, height):
+    """A PNG file that declares this size, and holds no pixels."""
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT", b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks
+    )
 
 
 def write_dataset(dataset, root):
@@ -82,13 +125,17 @@ def write_idx(path, array):
 
 def write_video(path, frames, codec="ffv1", pixels="gray", **options):
     """Lossless, by default."""
+    import av
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream(
             codec, 10, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels
         )
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(frame, "gray" if frame.itemsize == 1 else pixels))
+            )
         container.mux(stream.encode())
     return path
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -101,9 +102,9 @@ def read_image(source: ImageSource | Any) -> np.ndarray:
     name = name_of(source)
     try:
         if name is not None:
-            with Image.open(
-                source.open() if isinstance(source, Encoded) else name, formats=image_formats()
-            ) as image:
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
+            file = source.open() if isinstance(source, Encoded) else Path(name).open("rb")  # noqa: SIM115
+            with file, Image.open(file, formats=image_formats()) as image:
                 return _from_array(_from_pil(image))
         return _from_array(_from_pil(source) if isinstance(source, Image.Image) else np.asarray(source))
     except Exception as error:  # Pillow's decoders raise many unrelated types on a damaged file

@@ -4,34 +4,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
 
 import cman_jax
 from anomaly_jax.data.digits import threes
+from anomaly_jax.data.records import _tfrecords
 from anomaly_jax.vector_cache import VectorCache
 from cman_jax.images import inputs
-from tests.support import flags, images_of, metrics_in, rows_in, save, scores, write_idx
-
-PIXELS = {"num_epochs": 40}
-FEATURES = {"features.backbone": "dinov2_small_registers", "view.size": 112}
+from tests.support import FEATURES, PIXELS, flags, images_of, metrics_in, rows_in, save, write_idx
 
 
 @pytest.fixture(scope="module")
 def digits():
     return threes()
-
-
-@pytest.fixture(scope="module")
-def pixel_run(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("pixels")
-    cman_jax.fit(config="cman_demo", workdir=workdir, **PIXELS)
-    return workdir
-
-
-@pytest.fixture(scope="module")
-def feature_run(parts_folder, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("features")
-    cman_jax.fit(parts_folder, workdir=workdir, **FEATURES)
-    return workdir
 
 
 @pytest.fixture(scope="module")
@@ -63,15 +48,6 @@ def test_a_prediction_has_its_terms_its_reconstruction_and_a_map_of_the_error(pi
     assert bad.score == pytest.approx(bad.terms["reconstruction"] + bad.terms["density"])
     assert bad.reconstruction.shape == (16, 16, 1) and bad.reconstruction[6:10, 0].max() < 0.5
     assert bad.anomaly_map.shape == (32, 48) and bad.mask[16, 2] and not bad.mask[16, 40]
-
-
-@pytest.mark.parametrize("run", ["pixel_run", "feature_run"])
-def test_a_score_ignores_its_batch_and_the_form_of_its_image(request, run, digits, tmp_path):
-    model, images = cman_jax.load(request.getfixturevalue(run) / "model"), images_of(digits.test)[:9]
-    together = scores(model, images)
-    assert scores(model, images[::-1])[::-1] == pytest.approx(together, rel=0.01)
-    forms = [save(tmp_path / "a.png", images[0]), Image.fromarray(images[0]).convert("RGB"), images[0] / 255]
-    assert [scores(model, form)[0] for form in forms] == pytest.approx(together[:1] * 3, rel=0.01)
 
 
 def test_the_default_pools_classes_and_tells_other_things_from_them(feature_run, parts, digits):
@@ -168,6 +144,11 @@ def test_each_command_line_refuses_the_others_model(cli, published_run, tmp_path
     assert "'rdcfa', not 'cman'" in cli("--config", "demo")[1][0]
 
 
-def test_too_few_images_are_counted():
-    with pytest.raises(cman_jax.UserError, match="at least 4 different good images, and has 1"):
-        cman_jax.fit([np.zeros((9, 9))] * 8, config="cman_demo")
+def test_tensorboard_gets_each_epochs_terms(cli, tmp_path):
+    assert cli("--config", "cman_demo", "--workdir", tmp_path, "--tensorboard", *flags(PIXELS)) == (0, [])
+    [file] = (tmp_path / "tensorboard").iterdir()
+    events = [Event.FromString(record()) for record in _tfrecords(file)]
+    curve = [
+        (e.step, x.simple_value) for e in events for x in e.summary.value if x.tag == "train/reconstruction"
+    ]
+    assert [step for step, _ in curve] == list(range(1, 41)) and curve[-1][1] < curve[0][1] / 2

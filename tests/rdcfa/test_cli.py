@@ -31,35 +31,11 @@ def test_predict_keeps_the_order_and_names_what_it_cannot_read(cli, any_run, any
     assert "Nearest good example" in (tmp_path / "out/report.html").read_text()
 
 
-def test_names_stay_text(cli, published_run, parts, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = [save(tmp_path / name, parts.test[0].image).name for name in ("=1+1.png", "<b>x.png")]
-    assert cli("predict", "--model", published_run / "model", "--out", "out", *names) == (0, [])
-    assert [row["path"] for row in rows_in(tmp_path / "out")] == ["./=1+1.png", "<b>x.png"]
-    page = (tmp_path / "out/report.html").read_text()
-    assert "&lt;b&gt;x.png" in page and "<b>x" not in page
-
-
 def test_evaluate_repeats_the_runs_metrics(cli, any_run, parts_folder, tmp_path):
     assert cli("evaluate", "--model", any_run / "model", "--data", parts_folder, "--out", tmp_path) == (0, [])
     assert (tmp_path / "metrics.json").read_text() == (any_run / "metrics.json").read_text()
     page = (any_run / "report.html").read_text()
     assert all(text in page for text in ("Input", "Truth", "Score map", "Segmentation", "least normal"))
-
-
-@pytest.mark.parametrize(
-    ("removed", "keys"),
-    [
-        ("ground_truth", {"image_auroc", "image_ap", "false_alarm_rate", "recall"}),
-        ("test/flaw", {"false_alarm_rate"}),
-        ("test/good", {"pixel_auroc", "pixel_ap", "aupro", "recall"}),
-    ],
-)
-def test_evaluate_computes_what_it_can(cli, published_run, parts_folder, tmp_path, removed, keys):
-    data = shutil.copytree(parts_folder / "gear", tmp_path / "gear")
-    shutil.rmtree(data / removed)
-    assert cli("evaluate", "--model", published_run / "model", "--data", data, "--out", tmp_path) == (0, [])
-    assert json.loads((tmp_path / "metrics.json").read_text())["mean"].keys() == keys
 
 
 def test_an_unreadable_test_image_shifts_no_label(cli, published_run, parts_folder, tmp_path):
@@ -90,13 +66,6 @@ def test_a_finished_run_is_kept(cli, published_run, parts_folder):
     status, [error] = cli(*command, "--config.seed=1")
     assert status == 1 and "another config or other data" in error
     assert model.stat().st_mtime_ns == before
-
-
-def test_a_bad_training_file_stops_the_run_at_once(cli, parts, tmp_path):
-    save(tmp_path / "data/1.png", parts.train[0].image)
-    (tmp_path / "data/2.png").touch()
-    status, [error] = cli("--data", tmp_path / "data", "--workdir", tmp_path / "run")
-    assert status == 1 and "2.png" in error and not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(

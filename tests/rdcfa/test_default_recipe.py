@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import rdcfa_jax
 from rdcfa_jax.main import main
@@ -83,16 +82,6 @@ def test_a_small_defect_in_a_full_size_frame_is_found(size):
     y, x = size[0] // 2, size[1] // 2
     good, bad = model.predict([cloth(9, *size), spotted(cloth(9, *size), y - 12, x - 12, 24)])
     assert not good.anomalous and found_at(bad, y, x) and bad.regions[0].area < 250**2
-
-
-def test_a_twelve_bit_camera(parts, tmp_path):
-    def raw(image):
-        return np.asarray(Image.fromarray(image).convert("L")).astype(np.uint16) * 16
-
-    rdcfa_jax.fit([raw(x) for x in images_of(parts.train, "plate")[:12]], **SMALL_DEFAULT).save(tmp_path)
-    model, image = rdcfa_jax.load(tmp_path), raw(images_of(parts.test, "plate")[0])
-    assert model.view.white == 4095
-    assert [v.anomalous for v in model.predict([image, spotted(image, 70, 120, 14, 4095)])] == [False, True]
 
 
 def test_an_ignore_mask_is_saved_with_the_model(parts, tmp_path):

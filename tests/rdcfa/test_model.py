@@ -9,8 +9,7 @@ from PIL import Image
 
 import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.report.figures import heat_colours
-from tests.support import SMALL_PUBLISHED, images_of, python, save, scores
+from tests.support import SMALL_PUBLISHED, images_of
 
 
 def test_finds_the_defects_and_the_classes(any_run, any_model, parts):
@@ -23,14 +22,6 @@ def test_finds_the_defects_and_the_classes(any_run, any_model, parts):
     assert all(v.anomalous == (v.score > v.threshold) == v.mask.any() == bool(v.regions) for v in verdicts)
 
 
-def test_a_score_depends_on_the_picture_alone(any_model, parts, tmp_path):
-    a, b, c = images_of(parts.test, anomalous=True)[:3]
-    [alone] = scores(any_model, a)
-    forms = [save(tmp_path / "a.bmp", a), Image.fromarray(a).convert("RGBA"), a.astype(np.uint16) * 257]
-    assert scores(any_model, [b, c, *forms])[2:] == pytest.approx([alone] * 3, rel=1e-5)
-    assert scores(any_model, np.stack([c, a]))[1] == pytest.approx(alone, rel=1e-5)
-
-
 def test_maps_lie_on_the_images_own_pixels(any_model, parts):
     sample = next(s for s in parts.test[7:] if s.anomalous)
     [verdict] = any_model.predict([Image.fromarray(sample.image).resize((401, 333))])
@@ -41,16 +32,6 @@ def test_maps_lie_on_the_images_own_pixels(any_model, parts):
     assert sum(region.area for region in verdict.regions) == verdict.mask.sum()
 
 
-def test_a_saved_model_stands_alone(any_run, any_model, parts, tmp_path):
-    path = save(tmp_path / "a.png", parts.test[0].image)
-    any_model.save(tmp_path / "model")
-    code = f"import rdcfa_jax; print(rdcfa_jax.load(r'{tmp_path}/model').predict(r'{path}')[0].score)"
-    fresh = python("-c", code, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty"))
-    assert [float(fresh)] == pytest.approx(scores(any_model, path), rel=1e-5)
-    assert {p.suffix for p in (tmp_path / "model").glob("[!.]*")} == {".json", ".safetensors"}
-    assert str(any_run.parent) not in (tmp_path / "model/model.json").read_text()
-
-
 def test_the_nearest_example_lives_in_the_run(any_run, any_model, parts, tmp_path):
     image = images_of(parts.train, "plate")[3]
     [verdict] = any_model.predict([image])
@@ -58,12 +39,6 @@ def test_the_nearest_example_lives_in_the_run(any_run, any_model, parts, tmp_pat
     assert np.abs(np.asarray(Image.open(verdict.nearest_normal), float) - image).mean() < 2.5
     shutil.copytree(any_run / "model", tmp_path / "model")
     assert rdcfa_jax.load(tmp_path / "model").predict([image])[0].nearest_normal is None
-
-
-def test_a_good_image_looks_cold(any_model, parts):
-    [verdict] = any_model.predict([parts.test[0].image])
-    red, _, blue = heat_colours(verdict.anomaly_map, verdict.pixel_threshold).reshape(-1, 3).T
-    assert (blue > red).mean() > 0.97
 
 
 def test_ignored_regions_raise_no_alarm(any_model, parts):
@@ -101,12 +76,6 @@ def test_test_data_influences_nothing(published_run, parts, tmp_path):
     shuffled = [Sample(s.image, s.class_name, not s.anomalous) for s in parts.test[:3]]
     rdcfa_jax.fit(Dataset(parts.train, shuffled), config="demo", workdir=tmp_path, **SMALL_PUBLISHED)
     assert (tmp_path / "model/model.json").read_text() == (published_run / "model/model.json").read_text()
-
-
-@pytest.mark.parametrize("count", [1, 10])
-def test_too_few_different_images(count):
-    with pytest.raises(rdcfa_jax.UserError, match="at least 4 different good images, and has 1"):
-        rdcfa_jax.fit(np.zeros((count, 32, 32), np.uint8))
 
 
 def test_labels_must_match_the_images(parts):

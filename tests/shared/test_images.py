@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anomaly_jax.data import images
 from anomaly_jax.data.images import read_image, read_mask, resize_image, white_level
 from anomaly_jax.errors import UnreadableImage
 from tests.support import save
@@ -72,9 +71,3 @@ def test_pages_that_would_go_uninspected_are_refused(tmp_path):
     path = save(tmp_path / "a.tiff", GREY, save_all=True, append_images=[Image.fromarray(GREY)])
     with pytest.raises(UnreadableImage, match="several frames"):
         read_image(path)
-
-
-def test_the_pixel_limit_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 500)
-    with pytest.raises(UnreadableImage, match="limit of 500 pixels"):
-        read_image(save(tmp_path / "a.png", GREY))

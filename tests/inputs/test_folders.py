@@ -1,0 +1,107 @@
+"""The folders that users bring, for every recipe of images."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from anomaly_jax.errors import UserError
+from tests.support import RECIPES, command_runner, images_of, metrics_in, rows_in, save
+
+
+@pytest.fixture
+def cli(recipe, capsys):
+    return command_runner(recipe.main, capsys)
+
+
+@pytest.fixture
+def gears(parts_folder, tmp_path):
+    return shutil.copytree(parts_folder / "gear", tmp_path / "gear")
+
+
+def test_a_users_own_folder(cli, recipe, parts, tmp_path):
+    """One class, clutter, mixed sizes, a stray defect, a last batch of one, and defects with no masks."""
+    data, flawed = tmp_path / "caps, é", images_of(parts.test, "gear", anomalous=True)
+    for i, image in enumerate(images_of(parts.train, "gear")[:11]):
+        save(
+            data / f"OK/{i}.{('JPG', 'png')[i % 2]}",
+            np.asarray(Image.fromarray(image).resize((250 + i, 250))),
+        )
+    save(
+        data / "OK/5 stray.png", np.where(np.tri(256, dtype=bool)[..., None], 255, flawed[1]).astype(np.uint8)
+    )
+    for i, image in enumerate(flawed):
+        save(data / f"NG/{i}.png", image)
+    for clutter in (".DS_Store", "OK/._1.png", "OK/Thumbs.db", "OK/readme.txt"):
+        (data / clutter).write_bytes(b"\0\5\26\7")
+    assert cli(*recipe.training(data, tmp_path / "run"), "--config.batch_size=4") == (0, [])
+    assert list(recipe.load(tmp_path / "run/model").classes) == ["caps, é"]
+    assert metrics_in(tmp_path / "run")["mean"].keys() == {"recall"}
+    listed = (tmp_path / "run/report.html").read_text().split("least normal")[1]
+    assert "5 stray.png" in listed and "NG/" not in listed
+    assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
+    assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
+    assert len(rows_in(data / "results")) == 18
+
+
+def test_a_bad_file_stops_training_at_once(cli, recipe, gears, tmp_path):
+    (gears / "train/good/7.png").write_bytes((gears / "train/good/7.png").read_bytes()[:-999])
+    status, [error] = cli(*recipe.training(gears, tmp_path / "run"))
+    assert status == 1 and "7.png" in error and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("count", [1, 10])
+def test_one_image_or_black_ones_are_too_few(recipe, count):
+    with pytest.raises(UserError, match="at least 4 different good images, and has 1"):
+        recipe.fit(np.zeros((count, 32, 32), np.uint8))
+
+
+def test_masks_in_any_form_give_the_same_metrics(cli, image_run, gears, tmp_path):
+    command = "evaluate", "--model", image_run / "model", "--data", gears, "--out"
+    assert cli(*command, tmp_path / "clean") == (0, [])
+    for i, mask in enumerate(sorted(gears.glob("ground_truth/flaw/*"))):
+        marked, image = np.asarray(Image.open(mask)) > 0, gears / "test/flaw" / mask.name.replace("_mask", "")
+        mask.unlink()
+        save(mask.with_name(image.name) if i % 2 else mask, marked * np.uint8((1, 240, 255)[i % 3]))
+        save(image.with_suffix(".bmp"), np.asarray(Image.open(image)))
+        image.unlink()
+    assert cli(*command, tmp_path / "mixed") == (0, [])
+    assert metrics_in(tmp_path / "mixed") == metrics_in(tmp_path / "clean")
+    assert "aupro" in metrics_in(tmp_path / "clean")["mean"]
+
+
+@pytest.mark.parametrize(
+    ("removed", "keys"),
+    [
+        ("ground_truth", {"image_auroc", "image_ap", "false_alarm_rate", "recall"}),
+        ("test/flaw", {"false_alarm_rate"}),
+        ("test/good", {"pixel_auroc", "pixel_ap", "aupro", "recall"}),
+    ],
+)
+def test_evaluate_computes_what_it_can(cli, image_run, gears, tmp_path, removed, keys):
+    shutil.rmtree(gears / removed)
+    assert cli("evaluate", "--model", image_run / "model", "--data", gears, "--out", tmp_path) == (0, [])
+    assert metrics_in(tmp_path)["mean"].keys() - {"reconstruction_auroc", "density_auroc"} == keys
+
+
+def test_a_run_needs_no_test_images(parts_folder, tmp_path):
+    assert (
+        RECIPES["pixel_run"].main(RECIPES["pixel_run"].training(parts_folder / "gear/train", tmp_path)) == 0
+    )
+    assert metrics_in(tmp_path) == {"mean": {}, "classes": {}} and (tmp_path / "report.html").exists()
+
+
+def test_predict_replaces_its_own_pictures_and_no_others(published_run, gears, tmp_path, capsys):
+    cli = command_runner(RECIPES["published_run"].main, capsys)
+    command = "predict", "--model", published_run / "model", "--out"
+    assert cli(*command, tmp_path / "out", gears / "test") == (0, [])
+    assert cli(*command, tmp_path / "out", gears / "train/good/0.png") == (0, [])
+    assert [path.name for path in (tmp_path / "out/overlays").glob("*.jpg")] == ["1-0.jpg"]
+    assert "among the inputs" in cli(*command, tmp_path / "out", tmp_path / "out/overlays")[1][0]
+    mine = save(tmp_path / "mine/masks/1-a.png")
+    assert (
+        "did not write" in cli(*command, tmp_path / "mine", mine.parents[2] / "gear/test")[1][0]
+        and mine.exists()
+    )
+    assert cli(*command, tmp_path / "mine", "--no-overlay", gears / "train/good/0.png") == (0, [])

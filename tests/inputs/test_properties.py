@@ -1,0 +1,62 @@
+"""What holds for any inputs, for every recipe of images."""
+
+import logging
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import cman_jax
+from anomaly_jax.data.drawn import drawn_parts
+from cman_jax import core
+from tests.support import RECIPES, images_of, python, save, scores
+
+
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(order=st.lists(st.integers(0, 7), min_size=2, max_size=9))
+def test_a_score_ignores_the_order_and_the_size_of_its_batch(image_model, parts, order):
+    images = [parts.test[3 * i].image for i in order]
+    alone = [scores(image_model, image)[0] for image in images]
+    assert scores(image_model, images) == pytest.approx(alone, rel=0.01)
+
+
+def test_a_saved_model_scores_the_same_in_a_new_process_with_no_network(recipe, image_model, parts, tmp_path):
+    path = save(tmp_path / "a.png", parts.test[0].image)
+    image_model.save(tmp_path / "model")
+    code = f"from {recipe.package} import load; print(load(r'{tmp_path}/model').predict(r'{path}')[0].score)"
+    fresh = python("-c", code, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty"))
+    assert [float(fresh)] == pytest.approx(scores(image_model, path), rel=1e-5)
+    assert {p.suffix for p in (tmp_path / "model").glob("[!.]*")} == {".json", ".safetensors"}
+    assert str(tmp_path.parent) not in (tmp_path / "model/model.json").read_text()
+
+
+def test_nothing_is_compiled_for_a_last_partial_batch_or_another_size(image_model, parts, caplog):
+    images = [sample.image for sample in parts.test]
+    assert all(verdict.anomaly_map.size for verdict in image_model.predict(images))
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        for count in (2, 7, 65):
+            verdicts = image_model.predict([images[i % 24][: 99 + i, count:] for i in range(count)])
+            assert all(verdict.mask.size for verdict in verdicts)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+        assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x == "pixel_run" else pytest.mark.slow) for x in RECIPES]
+)
+def test_fresh_good_images_alarm_at_about_the_rate(name):
+    """Of 50 or more that calibrate and 200 fresh ones, a rate of 20% strays by some 6 points."""
+    images = images_of(drawn_parts(400, 0, ["gear"]).train)
+    model = RECIPES[name].fit(images[:200]).calibrate(false_alarm_rate=0.2)
+    assert 0.05 < np.mean([verdict.anomalous for verdict in model.stream(images[200:])]) < 0.35
+
+
+def test_many_vectors_are_learnt_without_being_held_at_once(monkeypatch):
+    rows = np.random.default_rng(0).standard_normal((1200, 6), np.float32) * [1, 1, 1, 0.01, 0.01, 0.01]
+    monkeypatch.setattr(core, "_HELD_VALUES", 600)
+    model = cman_jax.fit(rows[:1000], subspace={"rank": 6}, num_epochs=4)
+    assert np.mean([verdict.anomalous for verdict in model.predict(rows[1000:])]) < 0.08
+    assert all(verdict.anomalous for verdict in model.predict(rows[1000:] + np.eye(6)[5] * 9))
