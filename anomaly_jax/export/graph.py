@@ -1,0 +1,147 @@
+"""Turns a traced JAX function into an ONNX graph, with whatever is constant worked out beforehand.
+
+jax2onnx holds Orbax below the version that this project needs, and does not run on the newest JAX.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal
+
+from anomaly_jax.export.operators import OPERATORS, Value, onnx, tensor_type
+
+_CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+_UNCHANGED = {"copy", "device_put", "optimization_barrier", "stop_gradient"}
+_SMALL = 4096
+"""A constant may grow to this many values when it is broadcast. Larger ones are left to the runtime."""
+
+
+def declared(name: str, aval: Any) -> Any:
+    return onnx.helper.make_tensor_value_info(name, tensor_type(aval.dtype), aval.shape)
+
+
+class Graph:
+    """Nodes in order. The branches of a choice share the names and the constants of their `outer` graph."""
+
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        self._root: Graph = outer._root if outer else self
+        self._numbers, self._nodes, self._widenings = count(), list[Any](), list[Any]()
+        self._constants: dict[bytes, str] = {}
+        self._tensors: list[Any] = []
+
+    def _new_name(self) -> str:
+        return f"v{next(self._root._numbers)}"
+
+    def _constant(self, value: np.ndarray) -> str:
+        """Stored once, and in float16 where that loses nothing."""
+        key = hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes()).digest()
+        if key not in self._constants:
+            name = self._constants[key] = self._new_name()
+            narrow = value.dtype == np.float32 and value.size > _SMALL and np.abs(value).max() < 65504
+            if narrow and np.array_equal(half := value.astype(np.float16), value):
+                value, name = half, f"{name}_half"
+                cast = onnx.helper.make_node(
+                    "Cast", [name], [self._constants[key]], to=tensor_type("float32")
+                )
+                self._widenings.append(cast)
+            self._tensors.append(onnx.numpy_helper.from_array(value, name))
+        return self._constants[key]
+
+    def nodes(
+        self, operator: str, inputs: Sequence[Value], outputs: int | list[str], **attributes: Any
+    ) -> list[str]:
+        """Adds a node with this many outputs, or with these. Returns their names."""
+        names = [self._new_name() for _ in range(outputs)] if isinstance(outputs, int) else outputs
+        sources = [x if isinstance(x, str) else self._root._constant(np.asarray(x)) for x in inputs]
+        self._nodes.append(onnx.helper.make_node(operator, sources, names, **attributes))
+        return names
+
+    def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> str:
+        return self.nodes(operator, inputs, 1, **attributes)[0]
+
+    def finish(
+        self, inputs: list[Any], results: Sequence[Value], names: Sequence[str], avals: Sequence[Any]
+    ) -> Any:
+        for result, name in zip(results, names, strict=True):
+            self.nodes("Identity", [result], [name])
+        outputs = list(map(declared, names, avals))
+        return onnx.helper.make_graph(
+            self._widenings + self._nodes, self._new_name(), inputs, outputs, self._tensors
+        )
+
+    def _choose(
+        self, index: Value, branches: Sequence[Any], operands: list[Value], first: int = 0
+    ) -> list[Value]:
+        """Halves the branches at each choice, as protobuf limits how deep messages nest."""
+        if len(branches) == 1:
+            return self.run(branches[0], operands)
+        middle, avals, graphs = len(branches) // 2, branches[0].out_avals, {}
+        for side, some, start in (
+            ("then_branch", branches[:middle], 0),
+            ("else_branch", branches[middle:], middle),
+        ):
+            inner = Graph(self)
+            results = inner._choose(index, some, operands, first + start)
+            graphs[side] = inner.finish([], results, [self._new_name() for _ in avals], avals)
+        return list(self.nodes("If", [self("Less", index, np.int32(first + middle))], len(avals), **graphs))
+
+    def _unroll(self, equation: Any, operands: list[Value]) -> list[Value]:
+        """A `lax.map`, which is a scan that carries nothing."""
+        body = equation.params["jaxpr"]
+        mapped = [
+            outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, body.in_avals, strict=True)
+        ]
+
+        def part(x: Value, index: int) -> Value:
+            return self("Gather", x, np.int64(index)) if isinstance(x, str) else x[index]
+
+        steps = [
+            self.run(body, [part(x, index) if cut else x for x, cut in zip(operands, mapped, strict=True)])
+            for index in range(equation.params["length"])
+        ]
+        return [
+            self("Concat", *(self("Unsqueeze", x, np.zeros(1, int)) for x in xs), axis=0)
+            for xs in zip(*steps, strict=True)
+        ]
+
+    def _apply(self, equation: Any, operands: list[Value]) -> list[Value]:
+        primitive, name = equation.primitive, equation.primitive.name
+        if name in _UNCHANGED:
+            return operands
+        if name in _CALLS:
+            return self.run(equation.params[_CALLS[name]], operands)
+        if name == "cond":
+            return self._choose(operands[0], equation.params["branches"], operands[1:])
+        if name == "scan":
+            return self._unroll(equation, operands)
+        inflates = name == "broadcast_in_dim" and equation.outvars[0].aval.size > max(
+            _SMALL, equation.invars[0].aval.size
+        )
+        if inflates or any(isinstance(x, str) for x in operands):
+            results = OPERATORS[name](self, equation, *operands)
+            return results if primitive.multiple_results else [results]
+        results = primitive.bind(*operands, **equation.params)
+        return [np.asarray(x) for x in (results if primitive.multiple_results else [results])]
+
+    def run(self, closed: Any, operands: Sequence[Value]) -> list[Value]:
+        """Adds a closed jaxpr, and returns its results."""
+        jaxpr = closed.jaxpr
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
+
+        def read(atom: Any) -> Value:
+            value = atom.val if isinstance(atom, Literal) else values[atom]
+            return value if isinstance(value, str) else np.asarray(value, atom.aval.dtype)
+
+        for equation in jaxpr.eqns:
+            values.update(
+                zip(equation.outvars, self._apply(equation, list(map(read, equation.invars))), strict=True)
+            )
+        return list(map(read, jaxpr.outvars))

@@ -1,0 +1,127 @@
+"""The whole way from a camera's pixels to a verdict, written as ONNX and checked against the model."""
+
+import json
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from anomaly_jax.config import load_config
+from anomaly_jax.data.images import MAX_PIXELS
+from anomaly_jax.detector import Detector
+from anomaly_jax.errors import UserError
+from anomaly_jax.export.graph import Graph, declared
+from anomaly_jax.export.operators import OPSET, onnx
+from anomaly_jax.extras import import_extra
+from anomaly_jax.files import write_whole
+from anomaly_jax.precision import contract
+from anomaly_jax.resample import cubic_matrix, linear_matrix
+from anomaly_jax.views import Framing
+
+log = logging.getLogger(__name__)
+
+INPUT, OUTPUTS = "image", ("score", "threshold", "anomalous", "class_index", "anomaly_map")
+TOLERANCE = 0.01
+"""Of a score, as a share of it."""
+_IR_VERSION = 8
+
+
+def _scaled(planes: Array, rows: np.ndarray, columns: np.ndarray, to_bytes: bool = False) -> Array:
+    """Pillow scales the rows and then the columns. With 8 bits, it rounds after each."""
+
+    def step(x: Array, matrix: np.ndarray) -> Array:
+        x = x if len(matrix) == x.shape[-1] else contract("chw,Ww->chW", x, jnp.asarray(matrix))
+        return (jnp.floor(x + 0.5).clip(0, 255) if to_bytes else x).swapaxes(1, 2)
+
+    return step(step(planes, columns), rows)
+
+
+def _bilinear(planes: Array, height: int, width: int) -> Array:
+    return _scaled(planes, linear_matrix(planes.shape[1], height), linear_matrix(planes.shape[2], width))
+
+
+def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> Array:
+    """What Pillow does in `images.resize_image`, as products that can be traced."""
+    planes = pixels.astype(jnp.float32).transpose(2, 0, 1)
+    if white:
+        planes = _bilinear(planes, height, width) / white
+    else:
+        rows, columns = (
+            cubic_matrix(*sides, True) for sides in zip(planes.shape[1:], (height, width), strict=True)
+        )
+        planes = _scaled(planes, rows, columns, to_bytes=True) / 255
+    return jnp.broadcast_to(planes.transpose(1, 2, 0), (height, width, 3))
+
+
+def _verdict(model: Detector, pixels: Array) -> tuple[Array, ...]:
+    thresholds = [calibration.threshold for calibration in model.calibrations.values()]
+
+    def cut(framing: Framing) -> Array:
+        return jnp.stack(model.view.cut(pixels, *framing, _resize_image))  # type: ignore[arg-type]
+
+    def finish(number: int, score: Array, coarse_map: Array) -> tuple[Array, ...]:
+        threshold, values = jnp.float32(thresholds[number]), _bilinear(coarse_map[None], *pixels.shape[:2])[0]
+        return score, threshold, score > threshold, jnp.int32(number), values
+
+    return model.formula(cut, finish)
+
+
+def _translate(model: Detector, probe: np.ndarray) -> bytes:
+    traced, graph = jax.make_jaxpr(lambda pixels: _verdict(model, pixels))(probe), Graph()
+    finished = graph.finish([declared(INPUT, probe)], graph.run(traced, [INPUT]), OUTPUTS, traced.out_avals)
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    proto = onnx.helper.make_model(
+        finished, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="rdcfa-jax"
+    )
+    pixel_thresholds = [calibration.pixel_threshold for calibration in model.calibrations.values()]
+    facts = {"classes": list(model.classes), "pixel_thresholds": pixel_thresholds}
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
+    return proto.SerializeToString()
+
+
+def _check(model: Detector, data: bytes, probe: np.ndarray) -> None:
+    """No file is written that scores otherwise than the model."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    session = import_extra("onnxruntime", "onnx").InferenceSession(data, providers=["CPUExecutionProvider"])
+    [score], [verdict] = session.run(["score"], {INPUT: probe}), model.predict(probe)
+    if not abs(score / verdict.score - 1) < TOLERANCE:
+        raise UserError(
+            f"the exported model scores a test pattern {score:.4f}, but the model {verdict.score:.4f}"
+        )
+
+
+def export(model: Detector, file: Path, size: tuple[int, int] | None, grey: bool) -> None:
+    if not (size := size or model.image_size):
+        raise UserError(
+            "this model does not know the size of its images; give the camera's (--size WIDTHxHEIGHT)"
+        )
+    if not (min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
+        raise UserError(f"a camera has from 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}")
+    stored = sum(
+        x.nbytes for x in jax.tree.leaves([model.arrays, [c.arrays for c in model.classes.values()]])
+    )
+    if stored > 1.8e9:
+        raise UserError(f"this model has {stored / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
+    model, white = (
+        replace(model, config=load_config(model.config, {"precision": "float32"})),
+        model.view.white,
+    )
+    dtype: Any = np.uint16 if white else np.uint8
+    probe = np.random.default_rng(0).integers(white or 255, size=(*size, 1 if grey else 3), dtype=dtype)
+    data = _translate(model, probe)
+    _check(model, data, probe)
+    write_whole(file, data)
+    log.info(
+        "Wrote %s (%.0f MB). Its input '%s' is %s of the shape %s",
+        file,
+        len(data) / 1e6,
+        INPUT,
+        probe.dtype,
+        probe.shape,
+    )
