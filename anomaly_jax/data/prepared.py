@@ -42,7 +42,7 @@ def _feature(features: Any, kind: type, key: str, source: str) -> str | None:
 
 
 def _fields(record: Callable[[], bytes]) -> Any:
-    proto = import_extra("tensorflow_datasets.proto.tf_example_pb2", "tfds")
+    proto = import_extra("tensorflow_datasets.proto", "tfds").tf_example_pb2
     return proto.Example.FromString(record()).features.feature
 
 
