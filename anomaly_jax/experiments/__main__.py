@@ -1,0 +1,71 @@
+"""The command line of the experiments."""
+
+import logging
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from anomaly_jax import cli
+from anomaly_jax.allocator import keep_freed_memory
+from anomaly_jax.config import run_config, shipped
+from anomaly_jax.errors import UserError
+from anomaly_jax.experiments.plan import Experiment
+
+log = logging.getLogger(__package__)
+
+_FOLDER = "experiments"
+
+
+def _load(source: str, args: Namespace) -> Experiment:
+    experiment = run_config(source, Experiment, _FOLDER)
+    labels = [variant.label for variant in experiment.variants]
+    if unknown := [label for label in args.only or () if label not in labels]:
+        raise UserError(f"{source} has no variant '{unknown[0]}', but: {'; '.join(labels)}")
+    if args.seeds is not None and args.seeds < 1:
+        raise UserError("--seeds must be at least 1")
+    variants = [variant for variant in experiment.variants if variant.label in (args.only or labels)]
+    if args.config not in (None, experiment.recipe):
+        # The paper's overall figures are for the experiment's own data set.
+        variants = [replace(v, paper={k: x for k, x in v.paper.items() if k != "all"}) for v in variants]
+    return replace(
+        experiment,
+        variants=variants,
+        seeds=args.seeds or experiment.seeds,
+        recipe=args.config or experiment.recipe,
+    )
+
+
+def _execute(args: Namespace) -> list[str]:
+    from anomaly_jax.experiments.runner import conduct  # slow to import
+    from anomaly_jax.verbs import keep_compilations
+
+    keep_compilations()
+    for name, experiment in [(Path(source).stem, _load(source, args)) for source in args.experiments]:
+        text = conduct(experiment, name, args.data, args.workdir, args.changes)
+        log.info("\n%s\nWrote %s.md and .png", text, args.workdir / name)
+    return []
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser(
+        prog="python -m anomaly_jax.experiments",
+        description="Runs each variant of an experiment with several seeds, and writes its table\n"
+        "and its plot. Running it again resumes. --config.KEY=VALUE changes every run.",
+        epilog="shipped experiments:" + "".join(f"\n  {name}" for name in shipped(_FOLDER)),
+    )
+    parser.add_argument("experiments", metavar="EXPERIMENT", nargs="+", help="a shipped name, or a file")
+    parser.add_argument(
+        "--config", help="another recipe than the experiment's, such as that of another data set"
+    )
+    parser.add_argument("--data", metavar="DIR", help="default: the recipe's data set, downloaded")
+    parser.add_argument("--workdir", type=Path, default=Path("runs/experiments"), help="default: %(default)s")
+    parser.add_argument("--seeds", metavar="N", type=int, help="default: the experiment's")
+    parser.add_argument("--only", metavar="LABEL", action="append", help="a variant to run; may be repeated")
+    return cli.run(parser, _execute, [], argv)
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    sys.exit(main())
