@@ -11,6 +11,9 @@ from flax import serialization
 from anomaly_jax import hosts
 from anomaly_jax.errors import UserError
 
+_OVERHEAD = 2**21
+"""The most that a checkpoint takes besides its arrays, in bytes."""
+
 
 class Checkpoints:
     """Numbered trees of NumPy arrays in a folder. Without a folder, nothing is kept.
@@ -38,14 +41,18 @@ class Checkpoints:
     def save(self, number: int, tree: Any) -> None:
         if not (self._manager and self._folder):
             return
+        needed, free = sum(x.nbytes for x in jax.tree.leaves(tree)), shutil.disk_usage(self._folder).free
+        no_room = UserError(
+            f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.1f} MB, with {free / 1e6:.1f} MB free; "
+            "make room on that disk, and run again to resume"
+        )
+        # When one write fails, Orbax leaves the others running, and each then prints a traceback.
+        if free < needed + _OVERHEAD:
+            raise no_room
         try:
             self._manager.save(number, args=ocp.args.StandardSave(tree))
         except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
-            needed, free = sum(x.nbytes for x in jax.tree.leaves(tree)), shutil.disk_usage(self._folder).free
-            raise UserError(
-                f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.0f} MB, with "
-                f"{free / 1e6:.0f} MB free; make room on that disk, and run again to resume"
-            ) from error
+            raise no_room from error
 
     def _read(self, number: int, like: Any) -> Any:
         assert self._manager is not None

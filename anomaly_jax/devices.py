@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any, TypeVar
 
 import jax
@@ -94,6 +94,17 @@ def spread(function: Callable[[Tree], Result], items: Iterable[Tree]) -> Iterato
             return function(turn[1])
 
     return prefetch(call, zip(cycle(places), items), len(places))
+
+
+def overlap(function: Callable[[Tree], Result], items: Iterable[Tree]) -> Iterator[Result]:
+    """Like `spread`, but a single device gets two items at a time: each fills the other's pauses."""
+    if len(available()) > 1 or _chosen():
+        yield from spread(function, items)
+    else:
+        rest = iter(items)
+        # The first compiles what the others need.
+        yield from map(function, islice(rest, 1))
+        yield from prefetch(function, rest, 2)
 
 
 def per_device(make: Callable[..., Tree]) -> Callable[..., Tree]:

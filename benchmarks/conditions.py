@@ -19,7 +19,7 @@ from anomaly_jax.data.dataset import Dataset, by_class
 from anomaly_jax.data.images import read_image
 from anomaly_jax.data.sources import read_dataset
 from anomaly_jax.evaluation import evaluate
-from benchmarks.timing import median_seconds
+from benchmarks.timing import Work, measure
 from rdcfa_jax.patches import Extractor, Features
 
 _extract = Extractor.__call__
@@ -96,7 +96,9 @@ def classes(data: Dataset, model: rdcfa_jax.Model) -> None:
     image = read_image(data.test[0].image)
     many = replace(model, classes={f"{k} {i}": v for k, v in model.classes.items() for i in range(10)})
     # Taking turns, both meet the same state of the machine.
-    turns = [[median_seconds(partial(m.predict, [image]), 3, 1) for m in (model, many)] for _ in range(5)]
+    turns = [
+        [measure(Work(partial(m.predict, [image]), 1, 3, 1)).seconds for m in (model, many)] for _ in range(5)
+    ]
     for m, seconds in zip((model, many), np.median(turns, axis=0), strict=True):
         print(f"{len(m.classes)} classes: {1000 * seconds:.0f} ms an image")
 

@@ -1,12 +1,14 @@
-"""CMAN's networks for MNIST and Ped2 as they are usually written in PyTorch. In seconds a sample."""
+"""CMAN's networks for MNIST and Ped2 as they are usually written in PyTorch."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from benchmarks.timing import CMAN_BATCH, median_seconds
+from benchmarks.plain import DEVICE, ON_GPU, contenders, mixed
+from benchmarks.timing import CMAN_BATCH, Work
 
 CODE, BINS = 64, 100
 
@@ -106,30 +108,44 @@ class Network(nn.Module):
         return F.normalize(weights * (weights > self.threshold), p=1, dim=-1) @ self.slots
 
     def forward(self, x: torch.Tensor, memory: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        z = self.encoder(x + 0.025 * torch.randn_like(x) if self.training else x)
+        with mixed():
+            z = self.encoder(x + 0.025 * torch.randn_like(x) if self.training else x).float()
         bins = (z.detach() * BINS).long().clamp(max=BINS - 1)
         density = F.cross_entropy(self.estimator(z).reshape(-1, BINS), bins.flatten(), reduction="none")
-        error = (x - self.decoder(self.recall(z) if memory else z)) ** 2
-        return error.flatten(1).sum(1), density.reshape(len(x), -1).sum(1)
+        recalled = self.recall(z) if memory else z
+        with mixed():
+            x_hat = self.decoder(recalled)
+        return ((x - x_hat) ** 2).flatten(1).sum(1), density.reshape(len(x), -1).sum(1)
 
 
-def train_step(name: str) -> dict[str, float]:
-    """A step of the first stage, which trains the autoencoder and the estimator."""
-    network = Network(name)
-    optimiser = torch.optim.Adam(network.parameters(), 2e-4, (0.5, 0.999))
-    x = torch.rand(CMAN_BATCH, *network.shape)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        reconstruction, density = network(x, memory=False)
-        (reconstruction + 0.1 * density).mean().backward()
-        optimiser.step()
-
-    return {"plain PyTorch": median_seconds(step, 7) / CMAN_BATCH}
+def _batches(network: Network) -> torch.Tensor:
+    return torch.rand(40 if ON_GPU else 1, CMAN_BATCH, *network.shape)
 
 
-def scoring(name: str) -> dict[str, float]:
-    network = Network(name).eval()
-    x = torch.rand(CMAN_BATCH, *network.shape)
-    with torch.inference_mode():
-        return {"plain PyTorch": median_seconds(lambda: network(x, memory=True), 9) / CMAN_BATCH}
+def step(name: str) -> dict[str, Work]:
+    """Steps of the first stage, which trains the autoencoder and the estimator."""
+    network = Network(name).to(DEVICE)
+    optimiser, batches = (
+        torch.optim.Adam(network.parameters(), 2e-4, (0.5, 0.999), fused=ON_GPU or None),
+        _batches(network),
+    )
+
+    def use(version: Callable[..., tuple[torch.Tensor, torch.Tensor]]) -> None:
+        for x in batches:
+            optimiser.zero_grad()
+            reconstruction, density = version(x.to(DEVICE, non_blocking=True), memory=False)
+            (reconstruction + 0.1 * density).mean().backward()
+            optimiser.step()
+
+    return contenders(network, use, CMAN_BATCH * len(batches))
+
+
+def scoring(name: str) -> dict[str, Work]:
+    network = Network(name).to(DEVICE).eval()
+    batches = _batches(network)
+
+    @torch.no_grad()
+    def use(version: Callable[..., tuple[torch.Tensor, torch.Tensor]]) -> None:
+        torch.cat([sum(version(x.to(DEVICE, non_blocking=True), memory=True)) for x in batches]).cpu()
+
+    return contenders(network, use, CMAN_BATCH * len(batches))

@@ -1,4 +1,4 @@
-"""A lighter default, for line speed: it sees a third of the pixels. Results: docs/results.md.
+"""A lighter default, for line speed: it sees a quarter of the pixels. Results: docs/results.md.
 
 python -m rdcfa_jax.main --config fast --data DIR
 """
@@ -10,7 +10,8 @@ from anomaly_jax.config import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("inspection")
-    config.view.size = 252
+    config.view.size = 224
+    config.features.texture.shrink = 1, 1
     config.bank.rows = 4096
     config.map.top_pixels = 8
     return config

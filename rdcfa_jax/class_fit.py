@@ -58,7 +58,7 @@ def feature_records(extractor: Extractor, shots: Sequence[Shot]) -> Iterator[lis
         )
         return [[np.asarray(x, np.float16) for x in (*grids, embedding)] for grids, embedding in framed]
 
-    return chain.from_iterable(devices.spread(extract, batched(prefetch(load, shots), extractor.batch_size)))
+    return chain.from_iterable(devices.overlap(extract, batched(prefetch(load, shots), extractor.batch_size)))
 
 
 def cache_features(records: Iterable[list[np.ndarray]], count: int, folder: Path | None) -> FeatureStore:

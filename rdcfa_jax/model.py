@@ -119,7 +119,7 @@ class Model(Detector):
         def inspect(batch: list[Picture]) -> list[Prediction]:
             return [self.judge(seen, ignored.get(seen.class_name), min_area) for seen in self.observe(batch)]
 
-        return chain.from_iterable(devices.spread(inspect, in_batches(pictures, self.extractor.batch_size)))
+        return chain.from_iterable(devices.overlap(inspect, in_batches(pictures, self.extractor.batch_size)))
 
     def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
         if self.config.min_defect_area:

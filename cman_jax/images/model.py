@@ -43,7 +43,7 @@ class ImageModel(CmanModel, Detector):
 
     def verdicts(self, pictures: Iterable[Picture]) -> Iterator[Prediction]:
         batches = enumerate(in_batches(pictures, self.inputs.batch_size))
-        return chain.from_iterable(devices.spread(self._judge, batches))
+        return chain.from_iterable(devices.overlap(self._judge, batches))
 
     def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
         [product] = self.classes.values()

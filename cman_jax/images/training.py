@@ -28,7 +28,7 @@ _MAPS, _SUSPECTS = 64, 5
 def read_samples(inputs: Inputs, view: View, images: Sequence[ImageSource]) -> Iterable[np.ndarray]:
     def read(some: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         views = prefetch(lambda image: view.cut(read_image(image))[0], some)
-        for samples, _ in devices.spread(inputs, batched(views, inputs.batch_size)):
+        for samples, _ in devices.overlap(inputs, batched(views, inputs.batch_size)):
             yield from samples
 
     return progress(hosts.in_shares(read, images, block=64), "reading", len(images))

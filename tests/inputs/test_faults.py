@@ -88,7 +88,9 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "kilobytes"), [("pixel_run", (8, 200)), ("published_run", (8, 22_000))])
+@pytest.mark.parametrize(
+    ("name", "kilobytes"), [("pixel_run", (8, 200)), ("published_run", (8, 12_500, 15_500))]
+)
 def test_a_full_disk_is_named_and_loses_nothing(name, kilobytes, parts_folder, small_disk, tmp_path):
     (disk, leave), recipe = small_disk, RECIPES[name]
     expected = whole_run(recipe, parts_folder, tmp_path / "whole")

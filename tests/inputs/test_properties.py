@@ -50,7 +50,9 @@ def test_nothing_is_compiled_for_a_last_partial_batch_or_another_size(image_mode
 def test_fresh_good_images_alarm_at_about_the_rate(name):
     """Of 50 or more that calibrate and 200 fresh ones, a rate of 20% strays by some 6 points."""
     images = images_of(drawn_parts(400, 0, ["gear"]).train)
-    model = RECIPES[name].fit(images[:200]).calibrate(false_alarm_rate=0.2)
+    # As in the default, the bank has some ten rows for each patch of an image.
+    changes = {"bank.rows": 2048} if name == "default_run" else {}
+    model = RECIPES[name].fit(images[:200], **changes).calibrate(false_alarm_rate=0.2)
     assert 0.05 < np.mean([verdict.anomalous for verdict in model.stream(images[200:])]) < 0.35
 
 
