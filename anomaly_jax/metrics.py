@@ -71,7 +71,8 @@ def roc_curve(scores: np.ndarray, anomalous: np.ndarray, rates: np.ndarray) -> n
     >>> roc_curve(np.array([1, 2, 3, 4]), np.array([0, 1, 0, 1], bool), np.array([0.25, 0.75])).tolist()
     [0.5, 1.0]
     """
-    return np.interp(rates, *_roc(*_counts(scores, anomalous)))
+    alarms, recalls = _roc(*_counts(scores, anomalous))
+    return np.interp(rates, alarms, recalls)
 
 
 def aurocs(scores: Mapping[str, np.ndarray], anomalous: np.ndarray) -> dict[str, float]:

@@ -99,7 +99,7 @@ def model_of(
             model = kind.load(workdir / MODEL)
         else:
             model = train(own)
-            examples = workdir and Examples(workdir.resolve() / EXAMPLES)
+            examples = Examples(workdir.resolve() / EXAMPLES) if workdir else None
             model = replace(model, config=portable(model.config), examples=examples, cache=None)
             if own and examples:
                 model.save(own / MODEL, overwrite=True)

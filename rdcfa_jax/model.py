@@ -69,7 +69,7 @@ class Model(Detector):
         """Recognises each picture's class and scores its patches."""
         wholes, names = list(self.extractor(picture.whole for picture in batch)), list(self.classes)
         numbers = self._on_each(self.head.recogniser(), wholes) if len(names) > 1 else [0] * len(batch)
-        found, scores = [names[number] for number in numbers[: len(batch)]], {}
+        found, scores = [names[number] for number in numbers[: len(batch)]], dict[int, np.ndarray]()
         for name in set(found):
             members = [i for i, other in enumerate(found) if other == name]
             framing = self.classes[name].framing

@@ -84,10 +84,11 @@ def _latents(figure: Figure, _: Experiment, runs: Runs) -> None:
         centre = points.mean(axis=0)
         plane = np.linalg.svd(points - centre, full_matrices=False)[2][:2].T
         for index, (name, entry) in enumerate(classes.items()):
-            colour = f"C{index}"
-            axes.scatter(*((entry["points"] - centre) @ plane).T, s=5, color=colour, alpha=0.5, linewidths=0)
-            mean = (entry["mean"] - centre) @ plane
-            axes.scatter(*mean, s=130, marker="*", color=colour, edgecolors="black", zorder=3, label=name)
+            (x, y), mean = ((entry["points"] - centre) @ plane).T, (entry["mean"] - centre) @ plane
+            axes.scatter(x, y, 5, f"C{index}", alpha=0.5, linewidths=0)
+            axes.scatter(
+                mean[0], mean[1], 130, f"C{index}", marker="*", edgecolors="black", zorder=3, label=name
+            )
         axes.set(title=label)
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), title="Class means")
 

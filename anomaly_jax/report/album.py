@@ -28,14 +28,15 @@ def _empty_mask(size: tuple[int, int]) -> bytes:
     return _png(np.zeros(size, bool))
 
 
-def _clear(folder: Path, suffix: str) -> None:
+def _clear(out: Path) -> None:
     """Pictures of an earlier inspection would pass for this one's. A user's own files are never touched."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if entries(folder) and not (folder / RESULTS_FILE).exists():
-        raise UserError(f"{folder}: holds files that predict did not write; choose another --out")
-    (folder / RESULTS_FILE).touch()
-    for stale in folder.glob(f"[0-9]*-*{suffix}"):
-        stale.unlink()
+    for name, suffix in _FOLDERS.items():
+        (folder := out / name).mkdir(parents=True, exist_ok=True)
+        if entries(folder) and not (folder / RESULTS_FILE).exists():
+            raise UserError(f"{folder}: holds files that predict did not write; choose another --out")
+        (folder / RESULTS_FILE).touch()
+        for stale in folder.glob(f"[0-9]*-*{suffix}"):
+            stale.unlink()
 
 
 class Album:
@@ -46,7 +47,7 @@ class Album:
         inputs = {folder.resolve() for folder in {Path(str(file)).parent for file in files}}
         if inputs & {(out / name).resolve() for name in _FOLDERS}:
             raise UserError(f"{out}: its overlays or masks are among the inputs; choose another --out")
-        hosts.from_first(lambda: [_clear(out / name, suffix) for name, suffix in _FOLDERS.items()])
+        hosts.from_first(lambda: _clear(out))
 
     def add(self, place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
         """Writes both pictures, and returns their paths within `out`."""

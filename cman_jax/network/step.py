@@ -120,9 +120,10 @@ def compiled_step(stage: Stage) -> Callable[..., tuple[State, dict[str, Array]]]
     overwrote them.
     """
     on_cpu = jax.default_backend() == "cpu"
-    measure: Callable[..., Any] = partial(_measure, stage)
-    accumulate, descend = (devices.in_place(part) if on_cpu else part for part in (_accumulate, _descend))
-    measure = devices.parallel(measure, donate=False) if on_cpu else measure
+    parts: list[Callable[..., Any]] = [partial(_measure, stage), _accumulate, _descend]
+    if on_cpu:
+        parts = [devices.parallel(parts[0], donate=False), *map(devices.in_place, parts[1:])]
+    measure, accumulate, descend = parts
 
     def step(state: State, course: Course, batch: Any, weights: Any) -> tuple[State, dict[str, Array]]:
         gradients, statistics, terms = measure(state.variables, state.step, course, batch, weights)
