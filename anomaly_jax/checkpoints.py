@@ -43,8 +43,8 @@ class Checkpoints:
             return
         needed, free = sum(x.nbytes for x in jax.tree.leaves(tree)), shutil.disk_usage(self._folder).free
         no_room = UserError(
-            f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.1f} MB, with {free / 1e6:.1f} MB free; "
-            "make room on that disk, and run again to resume"
+            f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.1f} MB, with "
+            f"{free / 1e6:.1f} MB free; make room on that disk, and run again to resume"
         )
         # When one write fails, Orbax leaves the others running, and each then prints a traceback.
         if free < needed + _OVERHEAD:

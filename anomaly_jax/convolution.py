@@ -71,7 +71,7 @@ def _finish(shifted: Float[Array, "n h w column_i"], matrix: Array, padding: Pad
 def _chunks(x: Array) -> Array:
     """Equal parts of a batch, small enough for the cache."""
     most = max(1, _CHUNK_PIXELS // (x.shape[1] * x.shape[2]))
-    return x.reshape(-1, next(size for size in range(most, 0, -1) if len(x) % size == 0), *x.shape[1:])
+    return x.reshape(-1, next(size for size in range(most, 0, -1) if x.shape[0] % size == 0), *x.shape[1:])
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

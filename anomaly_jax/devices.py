@@ -59,7 +59,9 @@ def unreplicate(tree: Tree) -> Tree:
     """One device's copy of `tree`, in NumPy."""
 
     def first(x: Array) -> np.ndarray:
-        return np.array(x.addressable_data(0)).reshape(x.shape[1:])
+        # Depending on JAX's version, a device's part has no axis of devices, or one of any length.
+        part = np.array(x.addressable_data(0))
+        return part[0, ...] if part.ndim == x.ndim else part
 
     return jax.tree.map(first, tree)
 

@@ -1,4 +1,4 @@
-"""The verbs and flags of the command line, and the help that teaches them."""
+"""A method's command line: its verbs and flags, and the help that teaches them."""
 
 import argparse
 import re

@@ -61,7 +61,9 @@ def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
 
 def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
     if isinstance(model, VideoDetector):
-        return inspect_videos(model, args.paths, args.out, bool(args.overlay)) if hosts.is_first() else []
+        if hosts.are_several():
+            raise UserError("video is watched on one host; give each its own videos, without --coordinator")
+        return inspect_videos(model, args.paths, args.out, bool(args.overlay))
     options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
     return inspect_files(model, args.paths, args.out, args.overlay is not False, **options)
 

@@ -22,7 +22,7 @@ from cman_jax.building import build
 from cman_jax.fitting import schedule
 from cman_jax.network.step import Course, compiled_step, initial_state
 from cman_jax.scoring import Scorer
-from rdcfa_jax.class_fit import Shot, cache_features, feature_records
+from rdcfa_jax.feature_cache import Shot, cache_features, feature_records
 from rdcfa_jax.learned.fitting import Trainer
 
 SHAPES = {"cman_mnist": (28, 28, 1), "cman_ped2": (8, 32, 32, 1)}

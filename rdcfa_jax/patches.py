@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from anomaly_jax import devices
 from anomaly_jax.backbones import Backbone
+from anomaly_jax.backbones.layers import taps
 from anomaly_jax.backbones.resnet import ResNet
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.prefetch import batched
@@ -48,13 +49,6 @@ def branches(config: ConfigDict) -> tuple[Branch, ...]:
     return tuple(found)
 
 
-def _local_mean(grids: Float[Array, "n h w d"], side: int) -> Array:
-    """The mean of each patch's neighbourhood, with zeros beyond the edge."""
-    _, height, width, _ = grids.shape
-    padded = jnp.pad(grids, ((0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)))
-    return _mean([padded[:, i : i + height, j : j + width] for i in range(side) for j in range(side)])
-
-
 def _mean(arrays: list[Array]) -> Array:
     return sum(arrays[1:], arrays[0]) / len(arrays)
 
@@ -76,7 +70,7 @@ def _extract(branch: Branch, params: Any, views: Float[Array, "n h w 3"]) -> lis
     read = nn.leaky_relu if isinstance(branch.backbone.network, ResNet) else jax.nn.standardize
     by_size: dict[tuple[int, ...], list[Array]] = {}
     for group, shrink in zip(branch.layers, branch.shrink, strict=True):
-        grid = _local_mean(_mean([read(layers[i]) for i in group]), branch.pool)
+        grid = _mean(taps(_mean([read(layers[i]) for i in group]), branch.pool, 1))
         grid = _shrink(grid, shrink, smooth=branch.pool > 1)
         by_size.setdefault(grid.shape[1:3], []).append(grid)
     joined = [jnp.concatenate(grids, axis=-1) for grids in by_size.values()]

@@ -21,8 +21,9 @@ from anomaly_jax.run import Job
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, View, count_tiles
 from anomaly_jax.workdir import CHECKPOINTS
-from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, Shot, cache_features, cached, feature_records
+from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit
 from rdcfa_jax.closed_form.fitting import fit_class
+from rdcfa_jax.feature_cache import Shot, cache_features, cached, feature_records
 from rdcfa_jax.learned.fitting import Trainer
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.model import Model, Observation

@@ -1,11 +1,24 @@
 """Layers of frozen networks, in the form that each backend runs fastest."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from anomaly_jax.convolution import as_bits, correlate, native, prefers_products
 from anomaly_jax.precision import matmul
+
+
+def taps(x: Array, size: int, stride: int) -> list[Array]:
+    """What each place of a square window sees of (n, height, width, channels), padded by half its size."""
+    (n, height, width, channels), margin = x.shape, (size // 2,) * 2
+    padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+    # Older versions of JAX turn an index with a step into a gather.
+    return [
+        jax.lax.slice(padded, (0, i, j, 0), (n, i + height, j + width, channels), (1, stride, stride, 1))
+        for i in range(size)
+        for j in range(size)
+    ]
 
 
 class Dense(nn.Module):
@@ -41,12 +54,5 @@ class Conv(nn.Module):
         # A narrow input's windows cost more to gather than their faster product saves.
         if not prefers_products(self.dtype) or (self.size > 1 and x.shape[-1] <= 64):
             return bias + native(x, kernel, stride, margin, self.dtype)
-        _, height, width, _ = x.shape
-        padded = jnp.pad(as_bits(x), ((0, 0), margin, margin, (0, 0)))
-        taps = [
-            padded[:, i : i + height : stride, j : j + width : stride]
-            for i in range(self.size)
-            for j in range(self.size)
-        ]
-        windows = jnp.concatenate(taps, axis=-1).view(self.dtype)
+        windows = jnp.concatenate(taps(as_bits(x), self.size, stride), axis=-1).view(self.dtype)
         return bias + matmul(windows, kernel.reshape(-1, self.features), self.dtype)

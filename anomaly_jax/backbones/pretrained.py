@@ -47,8 +47,9 @@ def _download(repository: str) -> Path:
     try:
         return Path(hf_hub_download(repository, _FILE))
     except Exception as error:  # the hub's errors share no base class across its HTTP clients
+        reason = getattr(error, "strerror", None) or type(error).__name__
         raise UserError(
-            f"cannot download the weights {repository} ({type(error).__name__}); without a network, put "
+            f"cannot download the weights {repository} ({reason}); without a network, put "
             f"its {_FILE} in FOLDER/{Path(repository).name}/ and pass --config.weights=FOLDER"
         ) from error
 

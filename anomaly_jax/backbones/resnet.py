@@ -9,15 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.backbones.layers import Conv
-
-
-def _max_pool(x: Float[Array, "n h w c"]) -> Float[Array, "n H W c"]:
-    """Over 3×3 at a stride of 2, of values that are not negative. A CPU runs `nn.max_pool` far slower."""
-    padded, (_, height, width, _) = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), x.shape
-    return reduce(
-        jnp.maximum, [padded[:, i : i + height : 2, j : j + width : 2] for i in range(3) for j in range(3)]
-    )
+from anomaly_jax.backbones.layers import Conv, taps
 
 
 class Block(nn.Module):
@@ -55,7 +47,8 @@ class ResNet(nn.Module):
     def __call__(self, images: Float[Array, "n h w 3"]) -> tuple[list[Array], Float[Array, "n d"]]:
         """Each stage's output before its last ReLU, and the mean of the last one after it."""
         x = nn.relu(Conv(64, 7, 2, self.dtype, name="conv1")(images))
-        x = _max_pool(x)
+        # A CPU runs `nn.max_pool` far slower. After the ReLU, padding with zeros changes nothing.
+        x = reduce(jnp.maximum, taps(x, 3, 2))
         stages = []
         for stage, count in enumerate(self.blocks[: self.depth]):
             for index in range(count):

@@ -1,6 +1,7 @@
 """Reads a data set that tensorflow-datasets has prepared, with neither TensorFlow nor a network."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -63,7 +64,8 @@ def _samples(tfds: Any, builder: Any, split: str, source: str) -> Iterator[tuple
         if key not in features or not isinstance(features[key], tfds.features.ClassLabel):
             return None
         [number] = fields[key].int64_list.value
-        return features[key].int2str(number) if number >= 0 else None
+        # A class's name may become a folder's, and Fashion-MNIST has "T-shirt/top".
+        return re.sub(r"[/\\]|^\.", "_", features[key].int2str(number)) if number >= 0 else None
 
     records = list(read_records(builder.info.splits[split].filepaths))
     for index, record in enumerate(progress(records, f"listing {split}")):

@@ -80,8 +80,8 @@ def conduct(
     ]
     settings = "".join(f", {key}={value}" for key, value in changes.items())
     text = (
-        f"# {experiment.title}\n\n`{experiment.recipe}`{settings}. Percentages, as the mean ± deviation of "
-        f"{experiment.seeds} seeds, with the paper's figure in brackets.\n\n{table(experiment, runs)}"
+        f"# {experiment.title}\n\n`{experiment.recipe}`{settings}. Percentages, as the mean ± deviation over "
+        f"the seeds ({experiment.seeds}), with the paper's figure in brackets.\n\n{table(experiment, runs)}"
     )
     write_whole(workdir / f"{name}.md", text.encode())
     write_whole(workdir / f"{name}.png", plot(experiment, runs))

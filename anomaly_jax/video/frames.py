@@ -123,4 +123,5 @@ def frame_rate(path: Path) -> Fraction:
     if path.is_dir():
         return _USUAL_RATE
     with _opened(path) as (_, stream):
-        return stream.average_rate or _USUAL_RATE
+        rate = stream.average_rate or _USUAL_RATE
+        return Fraction(rate.numerator, rate.denominator)

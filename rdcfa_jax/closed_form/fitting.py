@@ -16,10 +16,11 @@ from anomaly_jax.data.images import read_image
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.progress import progress
 from anomaly_jax.views import Framing
-from rdcfa_jax.class_fit import ClassFit, Shot, cache_features, cached, feature_records
+from rdcfa_jax.class_fit import ClassFit
 from rdcfa_jax.closed_form.bank import Bank
 from rdcfa_jax.closed_form.descriptor import FOLDS
 from rdcfa_jax.closed_form.head import ClosedFormHead
+from rdcfa_jax.feature_cache import Shot, cache_features, cached, feature_records
 from rdcfa_jax.patches import Extractor
 
 _PROTOTYPES = 64

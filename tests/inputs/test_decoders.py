@@ -1,4 +1,4 @@
-"""Where Pillow and PyAV behave otherwise than a caller would assume."""
+"""Where Pillow, PyAV and OpenCV behave otherwise than a caller would assume."""
 
 import av
 import cv2
@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from anomaly_jax.config import load_config
 from anomaly_jax.data.images import read_image
 from anomaly_jax.data.listing import images_in
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.video.frames import read_frames
+from anomaly_jax.views import View
+from cman_jax.video.motion import CELL, Motion
 from tests.support import save, street, write_video
 
 GREY = street(0, 1)[0]
@@ -71,3 +74,12 @@ def test_limited_and_full_range_give_the_same_greys(tmp_path, pixels):
     ramp = np.tile(np.arange(256, dtype=np.uint8), (2, 32, 1))
     frame = next(read_frames(write_video(tmp_path / "a.mp4", ramp, "h264", pixels, crf="0")))
     np.testing.assert_allclose(frame[..., 1], ramp[0].astype(int), atol=3)
+
+
+@pytest.mark.parametrize("aspect", [0.01, 1, 100])
+def test_the_smallest_views_are_not_too_small_for_the_flow(aspect):
+    """OpenCV's DIS crashes on an image with too few rows for its pyramid."""
+    pieces = list(
+        Motion(load_config("cman_video"), View.fit(64, [aspect], CELL, None))(street(0, 6)[..., None])
+    )
+    assert len(pieces) == 2 and np.isfinite(pieces[0].samples).all()

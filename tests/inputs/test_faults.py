@@ -1,11 +1,13 @@
 """Kills, full disks and rival runs. Each run is a process of its own."""
 
+import os
 import random
 import shutil
 import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from anomaly_jax.checkpoints import Checkpoints
@@ -125,6 +127,17 @@ except ValueError as error:
             path.write_bytes(path.read_bytes()[:9])
     with pytest.raises(UserError, match="checkpoint 1 is damaged"):
         checkpoints.restore(1)
+
+
+@pytest.mark.parametrize("lost", ["_CHECKPOINT_METADATA", "default/_METADATA", "default"])
+def test_an_old_checkpoint_that_was_half_deleted_does_no_harm(tmp_path, lost):
+    for number in (1, 2):
+        Checkpoints(tmp_path, keep=2).save(number, {"a": np.array([number])})
+    (shutil.rmtree if lost == "default" else os.unlink)(tmp_path / "1" / lost)
+    checkpoints = Checkpoints(tmp_path, keep=2)
+    assert checkpoints.restore(checkpoints.latest())["a"] == [2]
+    checkpoints.save(3, {"a": np.array([3])})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["2", "3"]
 
 
 def test_of_two_runs_in_one_workdir_only_one_goes_on(parts_folder, tmp_path):

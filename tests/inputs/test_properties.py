@@ -1,6 +1,7 @@
 """What holds for any inputs, for every recipe of images."""
 
 import logging
+import tracemalloc
 
 import jax
 import numpy as np
@@ -9,9 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cman_jax
+from anomaly_jax import coreset
 from anomaly_jax.data.drawn import drawn_parts
 from cman_jax import core
-from tests.support import RECIPES, images_of, python, save, scores
+from rdcfa_jax.closed_form import descriptor
+from tests.support import RECIPES, images_of, python, save, scores, write_dataset
 
 
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -62,3 +65,24 @@ def test_many_vectors_are_learnt_without_being_held_at_once(monkeypatch):
     model = cman_jax.fit(rows[:1000], subspace={"rank": 6}, num_epochs=4)
     assert np.mean([verdict.anomalous for verdict in model.predict(rows[1000:])]) < 0.08
     assert all(verdict.anomalous for verdict in model.predict(rows[1000:] + np.eye(6)[5] * 9))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x == "pixel_run" else pytest.mark.slow) for x in RECIPES]
+)
+def test_memory_stays_flat_with_ten_times_the_images(name, tmp_path, monkeypatch):
+    """Holding the 270 further images, their maps or their patches would take 50 MB or more."""
+    monkeypatch.setattr(coreset, "_POOL_BYTES", 4_000_000)
+    monkeypatch.setattr(descriptor, "_SAMPLE", 4096)
+    recipe, peaks = RECIPES[name]._replace(changes=RECIPES[name].changes | {"num_epochs": 2}), []
+    for count in (30, 30, 300):
+        data = write_dataset(drawn_parts(count, count // 2, ["gear"]), tmp_path / f"{len(peaks)}")
+        tracemalloc.start()
+        assert recipe.main(recipe.training(data, data / "run")) == 0
+        assert (
+            recipe.main(["predict", "--model", data / "run/model", "--out", data / "out", data / "gear/test"])
+            == 0
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 30e6

@@ -75,9 +75,9 @@ def test_either_method_trains_on_it(name, products, tmp_path):
 
 
 def test_classes_are_products_or_a_benchmark(parts, tmp_path):
-    builder = prepare("shapes", ["gear", "plate"], parts, tmp_path)
+    builder = prepare("shapes", ["../gear", "plate"], parts, tmp_path)
     assert read_dataset(f"tfds:{builder.data_dir}").describe()[1].startswith("plate: 18 good images")
-    assert len(read_benchmark("tfds:shapes").one_class("gear", 2, 0).test) == 12
+    assert len(read_benchmark("tfds:shapes").one_class("_._gear", 2, 0).test) == 12
 
 
 @pytest.mark.parametrize("labels", [["ok", "scratched"], ["cap", "defective"]])
