@@ -77,7 +77,7 @@ def test_the_roc_curves_have_the_measured_areas(cli, tmp_path):
         assert np.trapezoid(result["roc"][curve], dx=0.005) == pytest.approx(
             result["mean"][metric], abs=0.005
         )
-    assert "(98.1)" not in (tmp_path / "cman_scores.md").read_text()
+    assert "(9" not in (tmp_path / "cman_scores.md").read_text()
 
 
 def test_the_discriminators_latents_are_plotted(cli, parts_folder, tmp_path):

@@ -26,9 +26,9 @@ def _load(source: str, args: Namespace) -> Experiment:
     if args.seeds is not None and args.seeds < 1:
         raise UserError("--seeds must be at least 1")
     variants = [variant for variant in experiment.variants if variant.label in (args.only or labels)]
-    if args.config not in (None, experiment.recipe):
-        # The paper's overall figures are for the experiment's own data set.
-        variants = [replace(v, paper={k: x for k, x in v.paper.items() if k != "all"}) for v in variants]
+    if args.config not in (None, experiment.recipe) and not experiment.by_class:
+        # The paper's figures are for the experiment's own data set.
+        variants = [replace(variant, paper={}) for variant in variants]
     return replace(
         experiment,
         variants=variants,
