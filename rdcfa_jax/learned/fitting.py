@@ -73,7 +73,8 @@ class Trainer:
     def bank(self, state: step.State) -> Block:
         """Every block, stacked. It follows from the parameters, so a checkpoint need not hold it."""
         options = self._config.bank
-        params = jax.device_put((state if options.update else self.initial_state).params)
+        # As an attribute, `update` is a method of every ConfigDict.
+        params = jax.device_put((state if options["update"] else self.initial_state).params)
         blocks = [jax.device_get(build_block(params, means, options.extra_features)) for means in self._means]
         return jax.tree.map(lambda *xs: np.stack(xs), *blocks)
 

@@ -118,7 +118,7 @@ def test_score_is_the_dense_score(variant):
     config, training = trainer(VARIANTS[variant])
     shared, own = training.run(None)
     head = LearnedHead(config, shared, dict(zip("abc", own, strict=True)), [x.shape[-1] for x in STAGES])
-    bank_params = shared["params"] if config.bank.update else training.initial_state.params
+    bank_params = shared["params"] if config.bank["update"] else training.initial_state.params
     with jax.default_matmul_precision("highest"):
         distances = np.sqrt(dense_distances(config, shared["params"], bank_params)[..., :3])
     expected = (distances * jax.nn.softmax(-distances) if config.bank.softmin else distances)[..., 0]
@@ -140,6 +140,13 @@ def test_grouping_by_appearance_follows_a_part_that_moves():
     images = [[9 * np.eye(16, dtype="f4")[i].reshape(4, 4, 1)] for i in range(16)]
     assert grouping.by_appearance(lambda: images, 16, 0, "float32")[:, 2].max() == 9
     assert grouping.by_position(lambda: images, 16, 0)[:, 2].max() == 9 / 16
+
+
+@pytest.mark.parametrize("update", [True, False])
+def test_the_bank_follows_the_descriptor_only_if_it_is_updated(update):
+    _, training = trainer({"bank.update": update})
+    [own, *_] = training.run(None)[1]
+    assert np.array_equal(own["block"]["phi"], training.bank(training.initial_state).phi[0]) != update
 
 
 def test_resuming_is_exact(tmp_path):
