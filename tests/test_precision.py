@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
+from anomaly_jax import devices
 from anomaly_jax.config import load_config
 from tests.support import python, scores
 
@@ -28,3 +30,21 @@ def test_scores_stay_within_the_stated_tolerance(any_model, parts_folder, refere
     deviation = np.abs(np.divide(scores(model, parts_folder / "gear/test"), reference) - 1).max()
     print(f"{precision}: scores deviate by up to {deviation:.2g}")
     assert deviation < tolerance
+
+
+def test_an_accelerators_batches_give_the_scores_of_single_images(any_model, parts):
+    batched, images = replace(any_model), [sample.image for sample in parts.test[9:16]]
+    batched.extractor.batch_size = 4
+    verdicts = batched.predict(images)
+    assert [verdict.class_name for verdict in verdicts] == ["gear"] * 3 + ["plate"] * 4
+    assert [verdict.score for verdict in verdicts] == pytest.approx(scores(any_model, images), rel=0.01)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_batched_inference_lowers_for_accelerators(any_model, platform, monkeypatch):
+    model = replace(any_model, config=load_config(any_model.config, {"precision": "bfloat16"}))
+    extractor, scorer = model.extractor, model.head.scorer("gear")
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    infer = jax.jit(lambda views: devices._batched(scorer, [x.grids for x in extractor.of_array(views)]))
+    views = jax.ShapeDtypeStruct((3, model.view.height, model.view.width, 3), np.float32)
+    assert "bf16" in infer.trace(views).lower(lowering_platforms=(platform,)).as_text()
