@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import openvino
 import timm
 import torch
 import torchvision
@@ -15,15 +16,12 @@ from anomalib.models.image.dinomaly.torch_model import DinomalyModel
 from anomalib.models.image.patchcore.torch_model import PatchcoreModel
 
 from benchmarks import inputs
+from benchmarks.inferencer import Inferencer
 from benchmarks.timing import EPOCH_IMAGES, Work, python
 
 SIDES = {"CFA": 224, "PatchCore": 256, "Dinomaly-S": 392, "Dinomaly-B": 392}
 _FOLDER_IMAGES = 20
-_COLD = """
-import sys
-from anomalib.deploy import OpenVINOInferencer
-OpenVINOInferencer(sys.argv[1], "CPU").predict(sys.argv[2])
-"""
+_COLD = "import sys; from benchmarks.inferencer import Inferencer as I; I(sys.argv[1], 'CPU').predict(sys.argv[2])"
 
 
 def _model(name: str) -> torch.nn.Module:
@@ -71,6 +69,15 @@ def _exported(work: Path, name: str, side: int) -> Path:
     return inputs.once(work / f"{name}-{side}", fill) / "model.onnx"
 
 
+def _deployed(work: Path, name: str) -> Path:
+    """For images of 1024 pixels, in OpenVINO's own format."""
+
+    def fill(folder: Path) -> None:
+        openvino.save_model(openvino.Core().read_model(_exported(work, name, 1024)), folder / "model.xml")
+
+    return inputs.once(work / f"{name}-openvino", fill) / "model.xml"
+
+
 def start(_work: Path) -> dict[str, Work]:
     return {
         "anomalib, --help": Work(
@@ -83,17 +90,11 @@ def start(_work: Path) -> dict[str, Work]:
 def cold(work: Path, name: str) -> dict[str, Work]:
     """With OpenVINO's cache of compiled models filled."""
     image = inputs.pngs(work, "small") / "0.png"
-    return {
-        f"{name}, OpenVINO": Work(
-            partial(python, "-c", _COLD, _exported(work, name, 1024), image, cwd=work), 1, 1, 1
-        )
-    }
+    return {f"{name}, OpenVINO": Work(partial(python, "-c", _COLD, _deployed(work, name), image), 1, 1, 1)}
 
 
 def warm(work: Path, name: str) -> dict[str, Work]:
     """The model alone, on a tensor that is already decoded and scaled."""
-    import openvino
-
     image = torch.rand(1, 3, SIDES[name], SIDES[name])
     compiled = openvino.Core().compile_model(_exported(work, name, SIDES[name]), "CPU")
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
@@ -105,12 +106,7 @@ def warm(work: Path, name: str) -> dict[str, Work]:
 
 def pngs(work: Path, name: str) -> dict[str, Work]:
     """Warm, and with nothing written. Its time for an image does not depend on their number."""
-    from contextlib import chdir
-
-    from anomalib.deploy import OpenVINOInferencer
-
-    with chdir(work):
-        inferencer = OpenVINOInferencer(_exported(work, name, 1024), "CPU")
+    inferencer = Inferencer(_deployed(work, name), "CPU")
     files = sorted(inputs.pngs(work, "small").iterdir())[:_FOLDER_IMAGES]
     inferencer.predict(files[0])
     return {

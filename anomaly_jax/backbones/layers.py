@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from anomaly_jax.convolution import as_bits, correlate, native, prefers_products
+from anomaly_jax.convolution import as_bits, native, prefers_products
 from anomaly_jax.precision import matmul
 
 
@@ -49,8 +49,6 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         margin, stride = (self.size // 2,) * 2, self.stride
-        if stride == 1:
-            return bias + correlate(x, kernel, margin, self.dtype)
         # A narrow input's windows cost more to gather than their faster product saves.
         if not prefers_products(self.dtype) or (self.size > 1 and x.shape[-1] <= 64):
             return bias + native(x, kernel, stride, margin, self.dtype)

@@ -6,4 +6,5 @@ from rdcfa_jax.trials import ACCURACY, rd_cfa
 
 def get_config() -> Experiment:
     title = "The discriminator's latent space"
-    return Experiment(title, "mvtec", rd_cfa, [Variant("RD-CFA")], [ACCURACY], plot="latents")
+    variants = [Variant("RD-CFA"), Variant("no extra features", {"bank.extra_features": False})]
+    return Experiment(title, "mvtec", rd_cfa, variants, [ACCURACY], plot="latents")
