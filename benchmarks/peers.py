@@ -21,7 +21,11 @@ from benchmarks.timing import EPOCH_IMAGES, Work, python
 
 SIDES = {"CFA": 224, "PatchCore": 256, "Dinomaly-S": 392, "Dinomaly-B": 392}
 _FOLDER_IMAGES = 20
-_COLD = "import sys; from benchmarks.inferencer import Inferencer as I; I(sys.argv[1], 'CPU').predict(sys.argv[2])"
+_COLD = """
+import sys
+from benchmarks.inferencer import Inferencer
+Inferencer(sys.argv[1], "CPU").predict(sys.argv[2])
+"""
 
 
 def _model(name: str) -> torch.nn.Module:

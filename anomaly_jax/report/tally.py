@@ -25,7 +25,7 @@ class Tally:
 
     def add(self, name: str, score: float, alarm: bool, defective: bool | None = None) -> None:
         self._levels[name, _KINDS[defective]][level_of(score)] += 1
-        self._alarms[name, _KINDS[defective]] += alarm
+        self._alarms[name, _KINDS[defective]] += bool(alarm)
 
     @property
     def total(self) -> int:
