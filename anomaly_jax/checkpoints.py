@@ -41,7 +41,8 @@ class Checkpoints:
     def save(self, number: int, tree: Any) -> None:
         if not (self._manager and self._folder):
             return
-        needed, free = sum(x.nbytes for x in jax.tree.leaves(tree)), shutil.disk_usage(self._folder).free
+        needed = sum(x.nbytes for x in jax.tree.leaves(tree))
+        free = shutil.disk_usage(self._folder).free
         no_room = UserError(
             f"{self._folder}: cannot write a checkpoint of {needed / 1e6:.1f} MB, with "
             f"{free / 1e6:.1f} MB free; make room on that disk, and run again to resume"

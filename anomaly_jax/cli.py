@@ -53,11 +53,13 @@ def run(
     # The product has a limit of its own, which lies above the size that Pillow warns of.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     try:
-        errors, stopped = execute(args := _parse(parser, sys.argv[1:] if argv is None else argv)), False
+        errors = execute(args := _parse(parser, sys.argv[1:] if argv is None else argv))
+        stopped = False
     except UserError as error:
         errors, stopped = [str(error)], True
     except OSError as error:
-        errors, stopped = [f"{error.filename}: {error.strerror}" if error.filename else str(error)], True
+        errors = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
+        stopped = True
     except KeyboardInterrupt:
         return 130
     for message in errors:

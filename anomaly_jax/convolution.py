@@ -85,7 +85,8 @@ def _by_products(x: Array, kernel: Array, padding: Padding) -> Array:
 
 def _backward(padding: Padding, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    (side, _, inputs, outputs), matrix = kernel.shape, _matrix(kernel[::-1, ::-1].swapaxes(2, 3))
+    side, _, inputs, outputs = kernel.shape
+    matrix = _matrix(kernel[::-1, ::-1].swapaxes(2, 3))
 
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
         # Without the barrier, XLA folds the transposition into a product that has no fast CPU kernel.

@@ -45,7 +45,8 @@ class FeatureStore:
     def _reserve(self, record: Sequence[np.ndarray]) -> None:
         self.shapes, self._dtypes = [x.shape for x in record], [x.dtype for x in record]
         self._record_bytes = sum(x.nbytes for x in record)
-        needed, free = self._count * self._record_bytes, shutil.disk_usage(self._folder).free
+        needed = self._count * self._record_bytes
+        free = shutil.disk_usage(self._folder).free
         if needed > 0.9 * free:
             raise UserError(
                 f"{self._folder}: the features need {needed / 1e9:.1f} GB while training, and only "

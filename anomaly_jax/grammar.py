@@ -95,10 +95,8 @@ def _add_verbs(parser: Parser, program: Program) -> None:
             sub.add_argument("--overwrite", action="store_true", help=overwrite)
         return sub
 
-    results, new_model = (
-        "the folder of the results",
-        ("the folder of the new model", "replace a model in OUT"),
-    )
+    results = "the folder of the results"
+    new_model = "the folder of the new model", "replace a model in OUT"
     predict = verb("predict", results)
     predict.add_argument("paths", metavar="PATH", nargs="+", help="files, or folders of them")
     predict.add_argument(

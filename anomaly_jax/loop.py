@@ -54,7 +54,10 @@ class Loop:
     """
 
     def __init__(self, read: Callable[[np.ndarray], Any], count: int, batch_size: int, seed: int) -> None:
-        self._read, self._count, self._batch_size, self._seed = read, count, batch_size, seed
+        self._read = read
+        self._count = count
+        self._batch_size = batch_size
+        self._seed = seed
         self.steps_per_epoch = -(-count // batch_size)
 
     def _load(self, order: np.ndarray, start: int) -> tuple[Any, np.ndarray]:

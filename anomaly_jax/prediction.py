@@ -48,7 +48,9 @@ def segment(anomaly_map: np.ndarray, level: float) -> np.ndarray:
     """
     above = anomaly_map > level
     labels, count = label_regions(above)
-    peaks, values, owners = np.zeros(count + 1, np.float32), anomaly_map[above], labels[above]
+    peaks = np.zeros(count + 1, np.float32)
+    values = anomaly_map[above]
+    owners = labels[above]
     np.maximum.at(peaks, owners, values)
     above[above] = values >= level + _FRINGE * (peaks[owners] - level)
     return above

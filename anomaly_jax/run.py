@@ -121,7 +121,8 @@ def run(
     Args:
         cache: a folder that several runs share, in place of the workdir, for what is slow to compute.
     """
-    images, cache = survey(dataset.train), (cache or workdir) if hosts.is_first() else None
+    images = survey(dataset.train)
+    cache = (cache or workdir) if hosts.is_first() else None
     identity = fingerprint(config, images.digest, method.inputs(config))
 
     def train(folder: Path | None) -> Detector:
@@ -134,7 +135,8 @@ def run(
     with model_of(method.detector, train, identity, workdir, overwrite) as model:
         if workdir is None:
             return Outcome(model, Evaluation())
-        result, kept = evaluate(replace(model, cache=cache), dataset.test), workdir / _LEAST_NORMAL
+        result = evaluate(replace(model, cache=cache), dataset.test)
+        kept = workdir / _LEAST_NORMAL
         suspects = json.loads(kept.read_bytes()) if kept.exists() else {}
         result.write(workdir, model.calibrations, dataset.note, suspects)
     return Outcome(model, result)

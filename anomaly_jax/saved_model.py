@@ -67,7 +67,8 @@ def read_manifest(folder: Path) -> Tree:
         raise UserError(f"{folder}: not a saved model, as it has no {MANIFEST}{hint}")
     try:
         manifest = json.loads(path.read_bytes())
-        version, intact = int(manifest["format_version"]), manifest.get("sha256") == _checksum(manifest)
+        version = int(manifest["format_version"])
+        intact = manifest.get("sha256") == _checksum(manifest)
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path}: damaged ({error})") from error
     if version > FORMAT_VERSION:

@@ -109,7 +109,8 @@ def _squared_lengths(points: Array) -> Array:
 def _search(
     queries: Array, bank: Array, allowed: Array | bool, k: int, chunk: int | None, dtype: str
 ) -> Found:
-    norms, rounded = jnp.where(allowed, _squared_lengths(bank), jnp.inf), bank.astype(dtype)
+    norms = jnp.where(allowed, _squared_lengths(bank), jnp.inf)
+    rounded = bank.astype(dtype)
 
     def search(some: Array) -> Found:
         costs, indices = smallest(norms - 2 * contract("qd,nd->qn", some, rounded, dtype), k)

@@ -48,7 +48,8 @@ def _limited(app: Any, megabytes: float) -> Callable[..., Awaitable[None]]:
     """Middleware that refuses a body as soon as it is known to be too large, declared or not."""
 
     async def call(scope: dict[str, Any], receive: Receive, send: Any) -> None:
-        declared, received = int(dict(scope.get("headers", ())).get(b"content-length", 0)), 0
+        declared = int(dict(scope.get("headers", ())).get(b"content-length", 0))
+        received = 0
 
         def check() -> None:
             if max(declared, received) > 1e6 * megabytes + _FORM_BYTES:
@@ -76,7 +77,8 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
     """
     from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
-    app, turns = fastapi.FastAPI(title="Visual anomaly detection"), threading.BoundedSemaphore(_AT_ONCE)
+    app = fastapi.FastAPI(title="Visual anomaly detection")
+    turns = threading.BoundedSemaphore(_AT_ONCE)
     app.add_middleware(_limited, megabytes=megabytes)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
     page = render("serve.html", classes=list(model.classes), megabytes=megabytes)

@@ -124,7 +124,9 @@ class Trained(ABC):
         manifest, arrays = saved_model.read(Path(folder), cls.method)
         classes = {}
         for index, entry in enumerate(manifest["classes"]):
-            name, (rows, columns), key = entry.pop("name"), entry.pop("tiles"), entry.pop("examples_key")
+            name = entry.pop("name")
+            rows, columns = entry.pop("tiles")
+            key = entry.pop("examples_key")
             own = arrays.get("classes", {}).get(str(index), {})
             framing = Framing((rows, columns), own.pop("ignored", None))
             classes[name] = ProductClass(Calibration(**entry), framing, key, own)

@@ -36,7 +36,8 @@ numpy.save("results.npy", [session.run(["score", "anomalous"], {"image": image})
 def main(data: str, *folders: str) -> None:
     samples = read_dataset(data, for_testing=True).test
     paths = [str(Path(sample.image).resolve()) for sample in samples]
-    anomalous, classes = np.array([s.anomalous for s in samples]), np.array([s.class_name for s in samples])
+    anomalous = np.array([s.anomalous for s in samples])
+    classes = np.array([s.class_name for s in samples])
     print("| Model | Verdicts that agree | Largest difference | Float32 AUROC |\n|---|---|---|---|")
     for folder in folders:
         model = import_module(f"{read_manifest(Path(folder))['method']}_jax").load(folder)
@@ -46,10 +47,8 @@ def main(data: str, *folders: str) -> None:
             Path(scratch, "paths.json").write_text(json.dumps(paths))
             python("-c", _RUNTIME, cwd=scratch)
             scores, alarms = np.load(Path(scratch, "results.npy")).T
-        expected, agree = (
-            np.array([v.score for v in verdicts]),
-            np.sum(alarms == [v.anomalous for v in verdicts]),
-        )
+        expected = np.array([v.score for v in verdicts])
+        agree = np.sum(alarms == [v.anomalous for v in verdicts])
         auroc = np.mean(
             [
                 image_metrics(expected[classes == x], anomalous[classes == x])["image_auroc"]

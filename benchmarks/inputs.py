@@ -90,7 +90,8 @@ def maps_and_masks(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Smooth random maps at 256 pixels, which rise a little within a box on every second one."""
     random, masks = np.random.default_rng(0), np.zeros((count, 256, 256), bool)
     for mask in masks[::2]:
-        (top, left), (height, width) = random.integers(200, size=2), random.integers(8, 56, 2)
+        top, left = random.integers(200, size=2)
+        height, width = random.integers(8, 56, 2)
         mask[top : top + height, left : left + width] = True
     coarse = random.normal(1, 0.1, (count, 32, 32)).astype(np.float32)
     maps = np.stack([Image.fromarray(x).resize((256, 256), Image.Resampling.BICUBIC) for x in coarse])

@@ -85,7 +85,8 @@ def _samples(name: str) -> np.ndarray:
 def cman_step(name: str) -> dict[str, Work]:
     """Steps of the first stage."""
     config, x = load_config(name), _samples(name)
-    network, course = build(config, SHAPES[name]), Course(0, 0.025, 0.1, 0, 0.5, 2e-4, 0, 10**6)
+    network = build(config, SHAPES[name])
+    course = Course(0, 0.025, 0.1, 0, 0.5, 2e-4, 0, 10**6)
     loop = Loop(lambda indices: (x[indices], indices), len(x), CMAN_BATCH, seed=0)
     step = compiled_step(schedule(config, network)[0].stage)
     return _epochs(loop, step, initial_state(network, seed=0), course, len(x))

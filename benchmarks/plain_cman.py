@@ -29,7 +29,8 @@ class CausalConv(nn.Conv3d):
 
 
 def down(a: int, b: int) -> Block:
-    first, skip = nn.Conv2d(a, b, 3, 2, 1, bias=False), nn.Conv2d(a, b, 1, 2, bias=False)
+    first = nn.Conv2d(a, b, 3, 2, 1, bias=False)
+    skip = nn.Conv2d(a, b, 1, 2, bias=False)
     return Block(first, nn.Conv2d(b, b, 3, 1, 1, bias=False), skip, nn.BatchNorm2d, b)
 
 
@@ -97,11 +98,13 @@ class Network(nn.Module):
         super().__init__()
         build, self.shape, channels, slots, self.threshold = NETWORKS[name]
         encoder, decoder = build()
-        self.encoder, self.decoder = nn.Sequential(*encoder, nn.Sigmoid()), nn.Sequential(*decoder)
+        self.encoder = nn.Sequential(*encoder, nn.Sigmoid())
+        self.decoder = nn.Sequential(*decoder)
         layers: list[nn.Module] = []
         for index, (a, b) in enumerate(pairwise((1, *channels, BINS))):
             layers += [Masked(a, b, index == 0, len(self.shape) == 4), nn.LeakyReLU()]
-        self.estimator, self.slots = nn.Sequential(*layers[:-1]), nn.Parameter(torch.rand(slots, CODE))
+        self.estimator = nn.Sequential(*layers[:-1])
+        self.slots = nn.Parameter(torch.rand(slots, CODE))
 
     def recall(self, z: torch.Tensor) -> torch.Tensor:
         weights = (z @ self.slots.T).softmax(-1)
@@ -125,10 +128,8 @@ def _batches(network: Network) -> torch.Tensor:
 def step(name: str) -> dict[str, Work]:
     """Steps of the first stage, which trains the autoencoder and the estimator."""
     network = Network(name).to(DEVICE)
-    optimiser, batches = (
-        torch.optim.Adam(network.parameters(), 2e-4, (0.5, 0.999), fused=ON_GPU or None),
-        _batches(network),
-    )
+    optimiser = torch.optim.Adam(network.parameters(), 2e-4, (0.5, 0.999), fused=ON_GPU or None)
+    batches = _batches(network)
 
     def use(version: Callable[..., tuple[torch.Tensor, torch.Tensor]]) -> None:
         for x in batches:

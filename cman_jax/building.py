@@ -17,7 +17,8 @@ def build(config: ConfigDict, shape: tuple[int, ...]) -> Network:
     sizes, estimator, memory = config.autoencoder, config.estimator, config.memory
     down, up = (tuple(map(tuple, blocks)) if len(shape) > 1 else () for blocks in (sizes.down, sizes.up))
     layout = Layout(shape, down, up, sizes.stem * (len(shape) == 3), sizes.hidden, sizes.code)
-    (frames, height, width, _), (pace, stride) = layout.clip, layout.reduction
+    frames, height, width, _ = layout.clip
+    pace, stride = layout.reduction
     require(
         frames % pace == height % stride == width % stride == 0
         and pace == math.prod(block[1] for block in down)

@@ -74,9 +74,8 @@ class _Derived:
 
 def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Tree:
     """The arrays of a `Core`, from good samples."""
-    from cman_jax.fitting import (
-        fit_network,  # Orbax and optax are slow to import, and prediction needs neither
-    )
+    # Orbax and optax are slow to import, and prediction needs neither.
+    from cman_jax.fitting import fit_network
 
     if len(samples.shape) > 2:
         return {"shape": np.array(samples.shape[1:]), "network": fit_network(config, samples, checkpoints)}

@@ -30,7 +30,8 @@ class Subspace(NamedTuple):
         """With a plain squared error, until `weighted`."""
         from sklearn.utils.extmath import randomized_svd  # slow to import
 
-        mean, rank = vectors.mean(axis=0, dtype=np.float64).astype(np.float32), min(rank, *vectors.shape)
+        mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        rank = min(rank, *vectors.shape)
         _, singular, rows = randomized_svd(vectors - mean, rank, n_iter=2, random_state=seed)
         scale = np.sqrt(np.square(singular).mean() / len(vectors))
         if not scale > 1e-6 * np.abs(mean).max():
@@ -45,7 +46,8 @@ class Subspace(NamedTuple):
 
     def weighted(self, vectors: Vectors, rebuilt: Components, shrinkage: float) -> "Subspace":
         """With the precision of the errors that good vectors have."""
-        (features, rank), components = self.basis.shape, self.reduce(vectors).astype(np.float64)
+        features, rank = self.basis.shape
+        components = self.reduce(vectors).astype(np.float64)
         total = np.square((vectors - self.mean) / self.scale).sum(dtype=np.float64) / len(vectors)
         rest = max(0, total - np.square(components).sum() / len(vectors)) / max(1, features - rank)
         floor, errors = shrinkage * total / features, components - rebuilt

@@ -42,11 +42,10 @@ class VectorModel(CmanModel):
 
     def stream(self, vectors: Any) -> Iterator[Prediction]:
         """A verdict for each row of an array, in order."""
-        rows, calibration = _as_rows(vectors, self.view.width), self.classes[_NAME].calibration
-        thresholds, gain = (
-            (calibration.threshold,) * 2,
-            self.arrays["weights"]["reconstruction"] / calibration.scale,
-        )
+        rows = _as_rows(vectors, self.view.width)
+        calibration = self.classes[_NAME].calibration
+        thresholds = (calibration.threshold,) * 2
+        gain = self.arrays["weights"]["reconstruction"] / calibration.scale
         for start in range(0, len(rows), 1024):
             some = rows[start : start + 1024]
             seen = self.core(some)
@@ -78,7 +77,8 @@ def fit_vectors(
     config: ConfigDict, vectors: Any, workdir: Path | None = None, overwrite: bool = False
 ) -> VectorModel:
     """Copies are dropped: each would vouch for the other in calibration."""
-    config, rows = load_config(config, {"input": "vectors", "weights": ""}), _as_rows(vectors)
+    config = load_config(config, {"input": "vectors", "weights": ""})
+    rows = _as_rows(vectors)
     rows = distinct_rows(rows)
     if len(rows) < MIN_SAMPLES:
         raise UserError(f"training needs at least {MIN_SAMPLES} different good vectors, and has {len(rows)}")

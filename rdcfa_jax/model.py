@@ -67,9 +67,11 @@ class Model(Detector):
 
     def observe(self, batch: list[Picture]) -> list[Observation]:
         """Recognises each picture's class and scores its patches."""
-        wholes, names = list(self.extractor(picture.whole for picture in batch)), list(self.classes)
+        wholes = list(self.extractor(picture.whole for picture in batch))
+        names = list(self.classes)
         numbers = self._on_each(self.head.recogniser(), wholes) if len(names) > 1 else [0] * len(batch)
-        found, scores = [names[number] for number in numbers[: len(batch)]], dict[int, np.ndarray]()
+        found = [names[number] for number in numbers[: len(batch)]]
+        scores = dict[int, np.ndarray]()
         for name in set(found):
             members = [i for i, other in enumerate(found) if other == name]
             framing = self.classes[name].framing
@@ -87,11 +89,11 @@ class Model(Detector):
 
     def judge(self, seen: Observation, ignored: np.ndarray | None = None, min_area: float = 0) -> Prediction:
         """The verdict on an observation. `ignored` masks more than the class's own mask does."""
-        product, scored = (
-            self.classes[seen.class_name],
-            self._scored(seen.class_name, seen.patch_scores, ignored),
-        )
-        calibration, score, values = product.calibration, float(scored.score), np.asarray(scored.values)
+        product = self.classes[seen.class_name]
+        scored = self._scored(seen.class_name, seen.patch_scores, ignored)
+        calibration = product.calibration
+        score = float(scored.score)
+        values = np.asarray(scored.values)
         check_finite(values, seen.path)
         if min_area:
             area = min_area * values.size / math.prod(seen.size)

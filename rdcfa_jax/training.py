@@ -45,7 +45,8 @@ def _fit_by_gradient(
     records = hosts.in_shares(partial(feature_records, extractor), shots)
     with cache_features(records, len(shots), job.workdir) as store:
         shared, own = Trainer(config, store, members).run(job.workdir and job.workdir / CHECKPOINTS)
-        head, fits = LearnedHead(config, shared, dict(zip(classes, own, strict=True)), extractor.widths), []
+        head = LearnedHead(config, shared, dict(zip(classes, own, strict=True)), extractor.widths)
+        fits = []
 
         def score(name: str, record: int) -> list[np.ndarray]:
             features = cached(store, record)
@@ -62,7 +63,8 @@ def _fit_by_gradient(
 
 def _fit_in_closed_form(job: Job, extractor: Extractor, framings: dict[str, Framing]) -> Iterator[ClassFit]:
     """Class by class, with a checkpoint after each. Hosts take the classes in turn."""
-    checkpoints, names = Checkpoints(job.workdir and job.workdir / CHECKPOINTS), list(job.images.classes)
+    checkpoints = Checkpoints(job.workdir and job.workdir / CHECKPOINTS)
+    names = list(job.images.classes)
     done = checkpoints.latest()
     for number, name in enumerate(names[:done], start=1):
         log.info("%s: resuming from its checkpoint", name)

@@ -40,10 +40,8 @@ def latent_space(points: Mapping[str, np.ndarray], class_means: Mapping[str, np.
 
 
 def _patch_latents(model: Model, samples: list[Sample]) -> np.ndarray:
-    q, pictures = (
-        network.discriminator(model.arrays["head"]["params"]),
-        model.pictures(s.image for s in samples),
-    )
+    q = network.discriminator(model.arrays["head"]["params"])
+    pictures = model.pictures(s.image for s in samples)
     origin = jnp.zeros(len(q.kernel))
     grids = (
         network.with_coordinates(features.grids) for features in model.extractor(p.whole for p in pictures)

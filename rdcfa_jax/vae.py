@@ -53,8 +53,11 @@ def loss_terms(out: Outputs, x: Array, labels: Int[Array, " n"], rho: float) -> 
 def _step(
     model: RdVae, config: ConfigDict, state: Any, epoch: Array, batch: Any, real: Array
 ) -> tuple[Any, Any]:
-    (params, moments), (x, labels, numbers), loss = state, batch, config.loss
-    key, shares = jax.random.fold_in(jax.random.key(config.seed), epoch), real / devices.total(real.sum())
+    params, moments = state
+    x, labels, numbers = batch
+    loss = config.loss
+    key = jax.random.fold_in(jax.random.key(config.seed), epoch)
+    shares = real / devices.total(real.sum())
     noise = jax.vmap(lambda number: jax.random.normal(jax.random.fold_in(key, number), (model.latent,)))(
         numbers
     )
@@ -76,10 +79,8 @@ def fit_vae(
 ) -> tuple[RdVae, Any]:
     """The model, and its parameters after the last epoch."""
     model = RdVae(int(labels.max()) + 1, config.hidden, config.latent)
-    params, step = (
-        model.init(jax.random.key(config.seed), x[:1]),
-        devices.parallel(partial(_step, model, config)),
-    )
+    params = model.init(jax.random.key(config.seed), x[:1])
+    step = devices.parallel(partial(_step, model, config))
     loop = Loop(
         lambda indices: (x[indices], labels[indices], indices), len(x), config.batch_size, config.seed
     )

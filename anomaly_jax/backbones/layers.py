@@ -11,7 +11,8 @@ from anomaly_jax.precision import matmul
 
 def taps(x: Array, size: int, stride: int) -> list[Array]:
     """What each place of a square window sees of (n, height, width, channels), padded by half its size."""
-    (n, height, width, channels), margin = x.shape, (size // 2,) * 2
+    n, height, width, channels = x.shape
+    margin = (size // 2,) * 2
     padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
     # Older versions of JAX turn an index with a step into a gather.
     return [

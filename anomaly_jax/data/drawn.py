@@ -44,10 +44,8 @@ _PARTS: dict[str, Callable[[Pen, np.ndarray, Random], None]] = {"gear": _gear, "
 def _defect(kind: int, random: Random) -> tuple[Image.Image, tuple[int, ...]]:
     """The mask and colour of a scratch, a rust stain or a hole."""
     mask = Image.new("L", (_SIDE, _SIDE))
-    pen, place = (
-        ImageDraw.Draw(mask),
-        _CENTRE + _polar(random.uniform(110, 150), random.uniform(0, 2 * np.pi)),
-    )
+    pen = ImageDraw.Draw(mask)
+    place = _CENTRE + _polar(random.uniform(110, 150), random.uniform(0, 2 * np.pi))
     if kind == 0:
         reach = _polar(random.uniform(28, 44), random.uniform(0, np.pi))
         pen.line([*(place - reach), *(place + random.normal(0, 5, 2)), *(place + reach)], fill=255, width=6)

@@ -45,7 +45,8 @@ class Labelled(NamedTuple):
         protocol = protocol if self.test else 1
         if protocol == 1:
             random = np.random.default_rng([seed, list(self.train).index(name)])
-            shuffled, kept = [train[i] for i in random.permutation(len(train))], round(0.8 * len(train))
+            shuffled = [train[i] for i in random.permutation(len(train))]
+            kept = round(0.8 * len(train))
             train, good = shuffled[:kept], shuffled[kept:]
             others = [others[i] for i in random.permutation(len(others))[: len(good)]]
         test = [Sample(image, name) for image in good] + [Sample(image, name, True) for image in others]
@@ -78,7 +79,8 @@ def _read_idx(root: Path, stem: str, axes: int) -> np.ndarray:
 
 
 def _read_mnist(root: Path, split: str) -> Classes:
-    images, labels = _read_idx(root, f"{split}-images", 3), _read_idx(root, f"{split}-labels", 1)
+    images = _read_idx(root, f"{split}-images", 3)
+    labels = _read_idx(root, f"{split}-labels", 1)
     if len(images) != len(labels):
         raise UserError(f"{root}: has {len(images)} {split} images but {len(labels)} labels")
     return _group(images, labels)

@@ -84,7 +84,8 @@ def _latents(figure: Figure, _: Experiment, runs: Runs) -> None:
         centre = points.mean(axis=0)
         plane = np.linalg.svd(points - centre, full_matrices=False)[2][:2].T
         for index, (name, entry) in enumerate(classes.items()):
-            (x, y), mean = ((entry["points"] - centre) @ plane).T, (entry["mean"] - centre) @ plane
+            x, y = ((entry["points"] - centre) @ plane).T
+            mean = (entry["mean"] - centre) @ plane
             axes.scatter(x, y, 5, f"C{index}", alpha=0.5, linewidths=0)
             axes.scatter(
                 mean[0], mean[1], 130, f"C{index}", marker="*", edgecolors="black", zorder=3, label=name

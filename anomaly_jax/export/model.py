@@ -26,7 +26,8 @@ from anomaly_jax.views import Framing
 
 log = logging.getLogger(__name__)
 
-INPUT, OUTPUTS = "image", ("score", "threshold", "anomalous", "class_index", "anomaly_map")
+INPUT = "image"
+OUTPUTS = "score", "threshold", "anomalous", "class_index", "anomaly_map"
 TOLERANCE = 0.01
 """Of a score, as a share of it."""
 _IR_VERSION = 8
@@ -66,14 +67,16 @@ def _verdict(model: Detector, pixels: Array) -> tuple[Array, ...]:
         return jnp.stack(model.view.cut(pixels, *framing, _resize_image))  # type: ignore[arg-type]
 
     def finish(number: int, score: Array, coarse_map: Array) -> tuple[Array, ...]:
-        threshold, values = jnp.float32(thresholds[number]), _bilinear(coarse_map[None], *pixels.shape[:2])[0]
+        threshold = jnp.float32(thresholds[number])
+        values = _bilinear(coarse_map[None], *pixels.shape[:2])[0]
         return score, threshold, score > threshold, jnp.int32(number), values
 
     return model.formula(cut, finish)
 
 
 def _translate(model: Detector, probe: np.ndarray) -> bytes:
-    traced, graph = jax.make_jaxpr(lambda pixels: _verdict(model, pixels))(probe), Graph()
+    traced = jax.make_jaxpr(lambda pixels: _verdict(model, pixels))(probe)
+    graph = Graph()
     finished = graph.finish([declared(INPUT, probe)], graph.run(traced, [INPUT]), OUTPUTS, traced.out_avals)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     proto = onnx.helper.make_model(
@@ -89,7 +92,8 @@ def _check(model: Detector, data: bytes, probe: np.ndarray) -> None:
     """No file is written that scores otherwise than the model."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     session = import_extra("onnxruntime", "onnx").InferenceSession(data, providers=["CPUExecutionProvider"])
-    [score], [verdict] = session.run(["score"], {INPUT: probe}), model.predict(probe)
+    [score] = session.run(["score"], {INPUT: probe})
+    [verdict] = model.predict(probe)
     if not abs(score / verdict.score - 1) < TOLERANCE:
         raise UserError(
             f"the exported model scores a test pattern {score:.4f}, but the model {verdict.score:.4f}"
@@ -108,10 +112,8 @@ def export(model: Detector, file: Path, size: tuple[int, int] | None, grey: bool
     )
     if stored > 1.8e9:
         raise UserError(f"this model has {stored / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
-    model, white = (
-        replace(model, config=load_config(model.config, {"precision": "float32"})),
-        model.view.white,
-    )
+    model = replace(model, config=load_config(model.config, {"precision": "float32"}))
+    white = model.view.white
     dtype: Any = np.uint16 if white else np.uint8
     probe = np.random.default_rng(0).integers(white or 255, size=(*size, 1 if grey else 3), dtype=dtype)
     data = _translate(model, probe)

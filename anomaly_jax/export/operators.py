@@ -50,7 +50,8 @@ def _broadcast(g: Any, e: Any, x: Value) -> Value:
 
 
 def _dot(g: Any, e: Any, a: Value, b: Value) -> Value:
-    (summed, batch), matrices = e.params["dimension_numbers"], []
+    summed, batch = e.params["dimension_numbers"]
+    matrices = []
     for side, x in enumerate((a, b)):
         shape = e.invars[side].aval.shape
         free = [axis for axis in range(len(shape)) if axis not in (*summed[side], *batch[side])]

@@ -38,7 +38,8 @@ def embed(image: Image.Image) -> str:
 
 def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Image.Image:
     """The image under its heat map. Normal places stay as they are; an anomalous image has a red border."""
-    picture, values = thumbnail(pixels, min(_OVERLAY_SIDE, max(verdict.size)), white), verdict.coarse_map
+    picture = thumbnail(pixels, min(_OVERLAY_SIDE, max(verdict.size)), white)
+    values = verdict.coarse_map
     opacity = (150 * (5 * values / verdict.pixel_threshold - 4).clip(0, 1)).astype(np.uint8)
     if opacity.any():
         heat = Image.fromarray(np.dstack([heat_colours(values, verdict.pixel_threshold), opacity]))

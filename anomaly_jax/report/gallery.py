@@ -32,10 +32,8 @@ class Gallery:
     """Sections of figures, in which each class has its share."""
 
     def __init__(self, white: int | None = None, per_class: int | None = None) -> None:
-        self._white, self._room = (
-            white,
-            {section: per_class or usual for section, usual in _PER_CLASS.items()},
-        )
+        self._white = white
+        self._room = {section: per_class or usual for section, usual in _PER_CLASS.items()}
         self._entries: dict[str, dict[str, list[_Entry]]] = {section: {} for section in _PER_CLASS}
 
     def add(

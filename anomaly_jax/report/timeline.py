@@ -19,7 +19,8 @@ class Timeline:
 
     def add(self, score: float) -> None:
         if self._frames == _POINTS * self._span:
-            self._peaks, self._span = np.reshape(self._peaks, (-1, 2)).max(axis=1).tolist(), 2 * self._span
+            self._peaks = np.reshape(self._peaks, (-1, 2)).max(axis=1).tolist()
+            self._span = 2 * self._span
         self._peaks.append(max(score, self._peaks.pop()) if self._frames % self._span else score)
         self._frames += 1
 

@@ -90,10 +90,8 @@ def read_footage(data: Any, for_testing: bool = False) -> Footage:
         if not root.exists():
             raise UserError(f"{root}: no such file or folder")
         # UCSD's archive holds two scenes.
-        footage, place = (
-            _sort(root / "UCSDped2" if (root / "UCSDped2").is_dir() else root, for_testing),
-            f"{root}: ",
-        )
+        footage = _sort(root / "UCSDped2" if (root / "UCSDped2").is_dir() else root, for_testing)
+        place = f"{root}: "
     else:
         # Training reads a video more than once.
         sources = [x if name_of(x) or hasattr(x, "__len__") else list(x) for x in as_videos(data)]  # type: ignore[arg-type]

@@ -100,7 +100,8 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
                     yield _pixels(frame)
                     count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
-        place, reason = f" past frame {count}" * bool(count), getattr(error, "strerror", None) or error
+        place = f" past frame {count}" * bool(count)
+        reason = getattr(error, "strerror", None) or error
         raise UnreadableImage(f"{path}: cannot be read{place} ({reason})") from error
 
 

@@ -29,7 +29,9 @@ class _Inspection:
 
     def __init__(self, model: VideoDetector, add_row: AddRow) -> None:
         self._model, self._add_row, self.tally = model, add_row, Tally()
-        self.gallery, self.timelines, self.errors = Gallery(model.view.white), list[Timeline](), list[str]()
+        self.gallery = Gallery(model.view.white)
+        self.timelines = list[Timeline]()
+        self.errors = list[str]()
 
     def verdicts(self, path: Path, overlay_path: Path | None) -> Iterator[FramePrediction]:
         """Those of the frames that can be read."""
@@ -70,7 +72,8 @@ def inspect_videos(
             overlay_path = out / "overlays" / f"{number}-{path.stem}.mp4" if overlays else None
             for event in events(inspection.verdicts(path, overlay_path)):
                 add_event([path_cell(path), *event[1:-1], json.dumps(event.box)])
-                listed, count = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS], count + 1
+                listed = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS]
+                count = count + 1
     rows = [[str(e.path), *map(str, (e.start, e.end, e.peak)), f"{e.score:.2f}", str(e.box)] for e in listed]
     Report(
         model.calibrations,

@@ -26,7 +26,8 @@ def _from_script(script: Path, video: Path) -> np.ndarray:
     lines = re.findall(
         rb"^[^%\n]*gt_frame\s*=\s*\[(.*?)\]", b"\n".join(script.read_bytes().splitlines()), re.MULTILINE
     )
-    number, labels = int(video.name.removeprefix("Test")), np.zeros(len(images_in(video)), bool)
+    number = int(video.name.removeprefix("Test"))
+    labels = np.zeros(len(images_in(video)), bool)
     if not 0 < number <= len(lines) or not re.fullmatch(rb"(\s*\d+\s*:\s*\d+\s*,?)*\s*", lines[number - 1]):
         raise UserError(f"{script}: has no line like 'gt_frame = [5:90]' for {video.name}, in ASCII or UTF-8")
     for first, last in np.array(re.findall(rb"\d+", lines[number - 1]), int).reshape(-1, 2):

@@ -19,7 +19,8 @@ class VideoLog:
     def __init__(self, model: VideoDetector, video: Video) -> None:
         [calibration] = model.calibrations.values()
         self._model, self._video = model, video
-        self.timeline, self.gallery = Timeline(video.name, calibration.threshold), Gallery(per_class=1)
+        self.timeline = Timeline(video.name, calibration.threshold)
+        self.gallery = Gallery(per_class=1)
 
     def watch(
         self, section: Callable[[FramePrediction], str]

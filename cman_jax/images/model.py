@@ -29,8 +29,10 @@ class ImageModel(CmanModel, Detector):
         return values * self.arrays["map_gain"]
 
     def _judge(self, numbered: tuple[int, list[Picture]]) -> list[Prediction]:
-        [(name, product)], (number, batch) = self.classes.items(), numbered
-        thresholds, verdicts = (product.calibration.threshold, product.calibration.pixel_threshold), []
+        [(name, product)] = self.classes.items()
+        number, batch = numbered
+        thresholds = product.calibration.threshold, product.calibration.pixel_threshold
+        verdicts = []
         samples, tracers = self.inputs([p.whole for p in batch], lone=number == 0 and len(batch) == 1)
         seen = self.core(samples)
         for i, ((path, pixels, _), terms) in enumerate(zip(batch, self.calibrated(seen.terms), strict=True)):

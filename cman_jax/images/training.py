@@ -50,7 +50,8 @@ def train(job: Job) -> ImageModel:
     survey.require(MIN_SAMPLES)
     [(name, members)] = survey.classes.items()
     images = [sample.image for sample in members]
-    view, frozen = fit_view(config, list(job.images.sizes.values()), survey.white), frozen_arrays(config)
+    view = fit_view(config, list(job.images.sizes.values()), survey.white)
+    frozen = frozen_arrays(config)
     with FeatureStore(len(images), job.workdir) as store:
         for sample in read_samples(inputs_of(config, view, frozen, job.cache), view, images):
             store.append([sample])

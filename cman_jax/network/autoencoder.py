@@ -52,7 +52,8 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Folded, training: bool) -> tuple[Folded, int]:
-        (features, pace, stride), up = self.level, self.direction == "up"
+        features, pace, stride = self.level
+        up = self.direction == "up"
         steps = self.steps * pace if up else self.steps // pace
         if self.temporal:
             first, second, skip = ((5, 5), (3, 3), (5, 5)) if up else ((2, 3), (2, 3), (1, 1))

@@ -67,7 +67,9 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Folded) -> Folded:
-        (length, side), (pace, stride), channels = self.size, self.strides, x.shape[-1] // self.steps
+        length, side = self.size
+        pace, stride = self.strides
+        channels = x.shape[-1] // self.steps
         shape = length, side, side, channels, self.features
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         new_steps = self.steps * pace if self.transposed else -(-self.steps // pace)

@@ -51,7 +51,8 @@ class Network(NamedTuple):
         random = np.random.default_rng(seed)
 
         def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-            name, layer = path[-1].key, reduce(getitem, [step.key for step in path[:-1]], shapes)
+            name = path[-1].key
+            layer = reduce(getitem, [step.key for step in path[:-1]], shapes)
             if name in ("bias", "batches", "mean", "scale", "variance"):
                 return np.full(leaf.shape, name in ("scale", "variance"), np.float32)
             values = random.random(leaf.shape, np.float32)
@@ -89,7 +90,8 @@ class Network(NamedTuple):
 
 @cache
 def _shapes(network: Network) -> Variables:
-    key, x = jax.random.key(0), jax.ShapeDtypeStruct((1, *network.encoder.layout.shape), np.float32)
+    key = jax.random.key(0)
+    x = jax.ShapeDtypeStruct((1, *network.encoder.layout.shape), np.float32)
     z, encoder = jax.eval_shape(network.encoder.init_with_output, key, x)
     rest = {
         name: jax.eval_shape(part.init, key, z) for name, part in network.parts.items() if name != "encoder"

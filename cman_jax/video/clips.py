@@ -36,17 +36,15 @@ class Clips:
             (side - size) // self._options.patch_stride + 1
             for side, size in zip((view.height, view.width), self._patch, strict=True)
         )
-        self.grid, self._cells = (
-            (rows, columns),
-            np.tile(np.arange(rows * columns), length // self._options.sample_length),
-        )
-        self.delay, self.samples_per_frame = (
-            length + self._options.stride - 2,
-            len(self._cells) / self._options.stride,
-        )
+        self.grid = rows, columns
+        self._cells = np.tile(np.arange(rows * columns), length // self._options.sample_length)
+        self.delay = length + self._options.stride - 2
+        self.samples_per_frame = len(self._cells) / self._options.stride
 
     def _piece(self, start: int, frames: Iterable[np.ndarray]) -> Piece:
-        clip, length, stride = np.stack(list(frames)), self._options.sample_length, self._options.patch_stride
+        clip = np.stack(list(frames))
+        length = self._options.sample_length
+        stride = self._options.patch_stride
         span = range(start, start + len(clip))
         clip = np.pad(clip, [(0, self._options.length - len(clip)), *[(0, 0)] * 3], mode="edge")
         shape = length, *self._patch, self._channels

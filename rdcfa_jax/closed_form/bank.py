@@ -67,7 +67,8 @@ def _refills(
     def trim(fold: int) -> np.ndarray:
         gaps, patches = map(np.concatenate, zip(*held[fold], strict=True))
         top = np.argsort(-gaps)[:limit]
-        held[fold], cutoffs[fold] = [(gaps[top], patches[top])], gaps[top[-1]] if len(top) == limit else 0
+        held[fold] = [(gaps[top], patches[top])]
+        cutoffs[fold] = gaps[top[-1]] if len(top) == limit else 0
         return patches[top]
 
     def measured(image: tuple[int, np.ndarray]) -> tuple[int, np.ndarray, np.ndarray]:
@@ -121,8 +122,10 @@ class Bank:
         closely as the old ones.
         """
         if known:
-            phi, old = Descriptor(known["mean"], known["kernel"]), known["rows"].astype(np.float32)
-            fold_phis, picked = [phi] * FOLDS, Cover(old, np.full(len(old), -1), float(known["radius"]))
+            phi = Descriptor(known["mean"], known["kernel"])
+            old = known["rows"].astype(np.float32)
+            fold_phis = [phi] * FOLDS
+            picked = Cover(old, np.full(len(old), -1), float(known["radius"]))
             picked = _joined(picked, cover(_described(phi, photos, dtype), rows, seed, dtype, picked))
         else:
             phi, fold_phis = fit_descriptor(photos(), count, shrinkage, seed, dtype)

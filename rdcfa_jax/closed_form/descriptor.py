@@ -58,11 +58,9 @@ def fit_descriptor(
     mean = np.mean([patches.mean(axis=0) for _, patches in sample], axis=0)
     pilot = cover(((number, patches - mean) for number, patches in sample), _PILOT_ROWS, seed, dtype)
 
-    rows, scatters, counts = (
-        jax.device_put(pilot.points),
-        np.zeros((FOLDS, len(mean), len(mean))),
-        np.zeros(FOLDS),
-    )
+    rows = jax.device_put(pilot.points)
+    scatters = np.zeros((FOLDS, len(mean), len(mean)))
+    counts = np.zeros(FOLDS)
     for number, patches in sample:
         _, indices = nearest_row(patches - mean, rows, pilot.owners != number, dtype)
         residuals = patches - mean - pilot.points[np.asarray(indices)]

@@ -52,7 +52,9 @@ def fit_class(
         known: the class's arrays so far, if these images are added to it.
         cross_fit: whether the scores are wanted.
     """
-    name, count, dtype = samples[0].class_name, len(samples), resolve_precision(config.precision)
+    name = samples[0].class_name
+    count = len(samples)
+    dtype = resolve_precision(config.precision)
     # More tiles show more that is normal, but the search grows with both the rows and the patches.
     rows = round(config.bank.rows * math.sqrt(math.prod(framing.tiles)))
     copies = max(count // 3, min(2 * count, _FEWEST_COPIES)) if config.view.jitter else 0

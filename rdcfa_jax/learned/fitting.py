@@ -61,7 +61,8 @@ class Trainer:
     @cached_property
     def initial_state(self) -> step.State:
         config, features = self._config, sum(shape[-1] for shape in self._store.shapes[:-1])
-        width, latent = max(1, features // config.descriptor.gamma_d), config.discriminator.latent
+        width = max(1, features // config.descriptor.gamma_d)
+        latent = config.discriminator.latent
         key = jax.random.key(config.seed)
         params = network.init_params(
             key, features, width, latent * config.discriminator.enabled, len(self._members)

@@ -47,7 +47,8 @@ def _neighbours(
 ) -> Found:
     queries, rows = [], []
     for x, part, kernel in zip(inputs, parts, phi.split([x.shape[-1] for x in inputs]), strict=True):
-        patches, (channels, width) = x.shape[0] * x.shape[1], kernel.shape
+        patches = x.shape[0] * x.shape[1]
+        channels, width = kernel.shape
         # φ changes at every step, so folding it into the rows has to pay for itself on this one image.
         pays = channels * (width + patches) < patches * width
         queries.append(x if pays else part)
