@@ -52,7 +52,7 @@ class FeatureStore:
                 f"{self._folder}: the features need {needed / 1e9:.1f} GB while training, and only "
                 f"{free / 1e9:.1f} GB are free; make room, or choose a workdir on another disk"
             )
-        log.info("Keeping %.0f MB of features in %s while training", needed / 1e6, self._folder)
+        log.info("Keeping %.0f MB of features in %s while training", max(1, needed / 1e6), self._folder)
 
     def write(self, index: int, arrays: Iterable[ArrayLike]) -> None:
         record = [np.ascontiguousarray(x) for x in arrays]

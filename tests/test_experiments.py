@@ -82,7 +82,7 @@ def test_the_roc_curves_have_the_measured_areas(cli, tmp_path):
 
 def test_the_discriminators_latents_are_plotted(cli, parts_folder, tmp_path):
     command = "rdcfa_latents", "--config", "demo", "--data", parts_folder, "--workdir", tmp_path, "--seeds", 1
-    assert cli(*command, *flags(SMALL_PUBLISHED)) == (0, [])
+    assert cli(*command, "--only", "RD-CFA", *flags(SMALL_PUBLISHED)) == (0, [])
     [result] = results_in(tmp_path)
     assert (
         np.shape(result["latents"]["plate"]["points"]) == (300, 50)

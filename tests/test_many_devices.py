@@ -10,13 +10,13 @@ import pytest
 
 from tests.support import RECIPES, ROOT, metrics_in, python, rows_in, scores
 
-# Each host prints the files that it opens.
+# Each host prints the files that it opens, apart from any progress bar.
 SPY = """
 import runpy, sys
 
 def note(event, args):
     if event == "open" and str(args[0]).endswith(".png"):
-        sys.stderr.write(f"{args[0]}\\n")
+        sys.stderr.write(f"\\n{args[0]}\\n")
 
 sys.addaudithook(note)
 runpy.run_module(sys.argv.pop(1), run_name="__main__")

@@ -72,7 +72,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     with path.open("rb") as file, av.open(file, options=options, **lenient) as container:
         if (stream := container.streams.best("video")) is None:
             raise ValueError("it holds no video")
-        if not 0 < stream.width * stream.height <= MAX_FRAME_PIXELS:
+        if not 0 < stream.codec_context.width * stream.codec_context.height <= MAX_FRAME_PIXELS:
             raise ValueError(
                 f"it is damaged, or its frames are past the limit of {MAX_FRAME_PIXELS:,} pixels"
             )

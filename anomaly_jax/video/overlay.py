@@ -26,7 +26,8 @@ def overlay(
             picture = overlaid(frame, verdict, white)
             if verdict.frame == 0:
                 # H.264 needs even sides.
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
+                codec = stream.codec_context
+                codec.width, codec.height = (side + side % 2 for side in picture.size)
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
 
         yield add
