@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from anomaly_jax import saved_model
 from anomaly_jax.data.listing import RUN_FILE
 from anomaly_jax.errors import UserError
+from anomaly_jax.examples import EXAMPLES
 from anomaly_jax.files import PARTIAL, write_json
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,8 @@ def claim(workdir: Path, run: str, overwrite: bool) -> Iterator[bool]:
         raise UserError(f"{workdir}: another run is using this folder") from error
     try:
         finished = _prepare(workdir, run, overwrite)
-        for unfinished in workdir.glob(f".{'?' * 32}{PARTIAL}"):
+        pattern = f".{'?' * 32}{PARTIAL}"
+        for unfinished in [*workdir.glob(pattern), *workdir.glob(f"{EXAMPLES}/*/{pattern}")]:
             unfinished.unlink()
         log.info("%s %s", workdir / MODEL, "is already trained" if finished else "will hold the model")
         yield finished

@@ -119,3 +119,12 @@ def test_foreign_checkpoints_are_never_deleted(tmp_path):
     with pytest.raises(UserError, match="not written by a run"):
         enter(tmp_path, "r", True)
     assert (tmp_path / "checkpoints/mine").exists()
+
+
+@pytest.mark.parametrize("folder", [".", "examples/abc"])
+def test_what_a_killed_run_had_half_written_is_deleted(tmp_path, folder):
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    for name in (f".{'0' * 32}.partial", "mine.partial"):
+        (tmp_path / folder / name).touch()
+    with claim(tmp_path, "a", overwrite=False):
+        assert [path.name for path in tmp_path.rglob("*.partial")] == ["mine.partial"]
