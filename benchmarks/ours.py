@@ -1,5 +1,6 @@
 """What users wait for, through the command line, Python and HTTP, for each recipe."""
 
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 
+from anomaly_jax.allocator import keep_freed_memory
 from benchmarks import inputs
 from benchmarks.inputs import FRAMES, SIZES
 from benchmarks.timing import Work, python
@@ -117,6 +119,12 @@ def training(work: Path, recipe: str, size: str) -> dict[str, Work]:
     return {f"{recipe}, {size}": Work(call, (FRAMES if recipe in VIDEO else SIZES)[size], 1, 0)}
 
 
+def cman_step(name: str) -> dict[str, Work]:
+    """The command line sets the allocator before its imports, which a library must leave to its program."""
+    keep_freed_memory()
+    return {"ours, in the command line": import_module("benchmarks.networks").cman_step(name)["ours"]}
+
+
 def evaluation(work: Path, recipe: str, size: str) -> dict[str, Work]:
     data = inputs.jpegs(work, size) / "labelled"
     return {f"{recipe}, {size}": _verb(work, recipe, "evaluate", "--data", data, items=SIZES[size])}
@@ -134,7 +142,7 @@ def extension(work: Path, recipe: str, size: str) -> dict[str, Work]:
 
 @contextmanager
 def server(work: Path, recipe: str) -> Iterator[dict[str, Work]]:
-    """The peak of memory is the client's."""
+    """The last work gives the server's peak of memory, and the others the client's."""
     import httpx
 
     command = [
@@ -156,10 +164,15 @@ def server(work: Path, recipe: str) -> Iterator[dict[str, Work]]:
     def post(data: bytes) -> None:
         client.post("/predict", files={"file": data}).raise_for_status()
 
+    def stop() -> object:
+        process.terminate()
+        return os.wait4(process.pid, 0)[2]
+
     try:
         yield {
             f"{recipe}, one client": Work(lambda: post(next(turns)), 1, 15),
             f"{recipe}, {_CLIENTS} clients": Work(lambda: list(pool.map(post, files)), len(files), 1, 0),
+            f"{recipe}, stopping": Work(stop, 1, 1, 0),
         }
     finally:
         process.terminate()

@@ -29,7 +29,8 @@ def races(work: Path) -> dict[str, list[Contender]]:
         return [(module, function, work, *choice) for choice in product(*options)]
 
     def cman(function: str, name: str) -> list[Contender]:
-        return [("networks", f"cman_{function}", name), ("plain_cman", function, name)]
+        ours = ("ours", "networks") if function == "step" else ("networks",)
+        return [*((module, f"cman_{function}", name) for module in ours), ("plain_cman", function, name)]
 
     return {
         "training": each("ours", "training", RECIPES, SIZES),
