@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,16 +32,25 @@ OUTPUTS = "score", "threshold", "anomalous", "class_index", "anomaly_map"
 TOLERANCE = 0.01
 """Of a score, as a share of it."""
 _IR_VERSION = 8
+_Product = Callable[[Array, np.ndarray], Array]
 
 
-def _scaled(planes: Array, rows: np.ndarray, columns: np.ndarray, to_bytes: bool = False) -> Array:
-    """Pillow scales the rows and then the columns. With 8 bits, it rounds after each."""
+def _product(planes: Array, matrix: np.ndarray) -> Array:
+    return contract("chw,Ww->chW", planes, jnp.asarray(matrix))
 
-    def step(x: Array, matrix: np.ndarray) -> Array:
-        x = x if len(matrix) == x.shape[-1] else contract("chw,Ww->chW", x, jnp.asarray(matrix))
-        return (jnp.floor(x + 0.5).clip(0, 255) if to_bytes else x).swapaxes(1, 2)
 
-    return step(step(planes, columns), rows)
+def _product_of_bytes(planes: Array, matrix: np.ndarray) -> Array:
+    """Pillow's, with weights of 22 bits. Float32 sums each half of them exactly, so ties round alike."""
+    high, low = np.divmod(np.trunc(matrix * 2**22 + np.copysign(0.5, matrix)), 2**11)
+    carry = jnp.floor((_product(planes, low) + 2**21) / 2**11)
+    return jnp.floor((_product(planes, high) + carry) / 2**11).clip(0, 255)
+
+
+def _scaled(planes: Array, rows: np.ndarray, columns: np.ndarray, product: _Product = _product) -> Array:
+    """Pillow scales each row, and then each column."""
+    for matrix in (columns, rows):
+        planes = (planes if len(matrix) == planes.shape[-1] else product(planes, matrix)).swapaxes(1, 2)
+    return planes
 
 
 def _bilinear(planes: Array, height: int, width: int) -> Array:
@@ -56,7 +66,7 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
         rows, columns = (
             cubic_matrix(*sides, True) for sides in zip(planes.shape[1:], (height, width), strict=True)
         )
-        planes = _scaled(planes, rows, columns, to_bytes=True) / 255
+        planes = _scaled(planes, rows, columns, _product_of_bytes) / 255
     return jnp.broadcast_to(planes.transpose(1, 2, 0), (height, width, 3))
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 import cman_jax
 import rdcfa_jax
 from anomaly_jax.config import load_config
+from anomaly_jax.data.images import resize_image
 from anomaly_jax.export import model as exporting
 from rdcfa_jax.main import main
 from tests.support import SMALL_DEFAULT, command_runner, images_of, python
@@ -39,6 +40,16 @@ def test_the_file_gives_the_models_verdicts_from_raw_pixels(recipe, image_run, i
     assert recipe.main(command) == 0
     images = [np.asarray(Image.fromarray(sample.image).resize((301, 210))) for sample in parts.test[::3]]
     assert deviation(image_model, tmp_path / "m.onnx", images) < 0.002
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [((512, 512), (224, 224)), ((210, 301), (448, 336)), ((900, 1600), (28, 28))]
+)
+def test_scaling_gives_pillows_bytes(old, new):
+    pixels = np.random.default_rng(0).integers(100, 104, (*old, 3), np.uint8)
+    pixels[: old[0] // 2] *= 83
+    scaled = exporting._resize_image(pixels, *new, None)
+    np.testing.assert_array_equal(np.rint(255 * scaled), np.rint(255 * resize_image(pixels, *new)))
 
 
 def test_it_runs_without_jax_at_the_size_of_the_training_images(pixel_run, tmp_path):
