@@ -91,9 +91,12 @@ def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> 
 
 
 def split(config: ConfigDict, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The samples to train on, and those kept back: as many as the rate needs, within `config.holdout`."""
+    """The samples to train on, and those kept back, whose share lies within `config.holdout`.
+
+    With just as many as the rate needs, the threshold would be the score of a single one.
+    """
     least, most = (round(share * count) for share in config.holdout)
-    held = max(2, least, min(most, images_needed(config.false_alarm_rate)))
+    held = max(2, least, min(most, 4 * images_needed(config.false_alarm_rate)))
     order = np.random.default_rng(config.seed).permutation(count)
     return np.sort(order[held:]), np.sort(order[:held])
 

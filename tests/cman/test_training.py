@@ -11,6 +11,7 @@ from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
 from cman_jax.api import METHOD
 from cman_jax.building import build
+from cman_jax.core import split
 from cman_jax.fitting import fit_network, schedule
 from cman_jax.network.step import Course, compiled_step, initial_state
 from tests.support import ROOT, python
@@ -192,3 +193,8 @@ def test_a_step_is_adam_on_the_papers_loss():
         )
     for name, part in devices.unreplicate(state).variables.items():
         jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), part["params"], params[name])
+
+
+@pytest.mark.parametrize(("count", "held"), [(100, 25), (1225, 196), (10_000, 400)])
+def test_the_default_threshold_rests_on_several_samples_where_it_can(count, held):
+    assert len(split(load_config("cman_images"), count)[1]) == held
