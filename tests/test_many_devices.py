@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import RECIPES, ROOT, metrics_in, python, rows_in, scores
 
-# Each host prints the files that it opens, apart from any progress bar.
+# Each host prints the files that it opens, on lines that no progress bar shares.
 SPY = """
 import runpy, sys
 

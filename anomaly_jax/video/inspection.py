@@ -73,7 +73,7 @@ def inspect_videos(
             for event in events(inspection.verdicts(path, overlay_path)):
                 add_event([path_cell(path), *event[1:-1], json.dumps(event.box)])
                 listed = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS]
-                count = count + 1
+                count += 1
     rows = [[str(e.path), *map(str, (e.start, e.end, e.peak)), f"{e.score:.2f}", str(e.box)] for e in listed]
     Report(
         model.calibrations,

@@ -55,7 +55,7 @@ def survey(videos: Sequence[Video]) -> Survey:
         for frame in read_frames(video.source):
             digest.update(np.ascontiguousarray(frame).data)
             peak = max(peak, int(frame.max())) if frame.dtype == np.uint16 else peak
-            count = count + 1
+            count += 1
         check_length(video.name, count, video.labels)
         if digest.digest() in digests:
             log.warning("Leaving out %s: it is a copy of another video", video.name)
