@@ -9,8 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from anomaly_jax.errors import UserError
+from anomaly_jax.out_of_memory import is_out_of_memory
 
 _CHANGE = "--config."
+_NO_MEMORY = (
+    "there is not enough memory; use smaller images or a smaller batch, or close other programs "
+    "that use this computer or its GPU"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,8 +62,13 @@ def run(
         stopped = False
     except UserError as error:
         errors, stopped = [str(error)], True
-    except OSError as error:
-        errors = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
+    except Exception as error:
+        if is_out_of_memory(error):
+            errors = [_NO_MEMORY]
+        elif isinstance(error, OSError):
+            errors = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
+        else:
+            raise
         stopped = True
     except KeyboardInterrupt:
         return 130

@@ -11,6 +11,7 @@ from anomaly_jax.data.images import Encoded
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
 from anomaly_jax.extras import import_extra
+from anomaly_jax.out_of_memory import is_out_of_memory
 from anomaly_jax.report.figures import embed, overlaid
 from anomaly_jax.report.page import render
 
@@ -68,6 +69,39 @@ def _limited(app: Any, megabytes: float) -> Callable[..., Awaitable[None]]:
     return call
 
 
+def _check_names(kind: str, given: list[str], known: str) -> None:
+    if unknown := sorted(set(given) - {known}):
+        names = ", ".join(map(repr, unknown))
+        raise fastapi.HTTPException(400, f"unknown {kind} {names}; the only one is '{known}'")
+    if len(given) > 1:
+        raise fastapi.HTTPException(400, f"the {kind} '{known}' is given {len(given)} times; give it once")
+
+
+async def _check_request(request: fastapi.Request) -> None:  # type: ignore[name-defined]
+    """Refuses what FastAPI would drop in silence: all files but the last, and unknown parameters."""
+    fields = (await request.form()).multi_items()
+    files = [value.filename or name for name, value in fields if not isinstance(value, str)]
+    if len(files) > 1:
+        raise fastapi.HTTPException(
+            400, f"got {len(files)} files ({', '.join(files)}); send one image in each request"
+        )
+    _check_names("form field", [name for name, _ in fields], "file")
+    _check_names("query parameter", [name for name, _ in request.query_params.multi_items()], "overlay")
+
+
+def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
+    [picture] = model.pictures([upload])
+    [verdict] = model.verdicts([picture])
+    return Verdict(
+        **{
+            name: getattr(verdict, name)
+            for name in ("class_name", "score", "threshold", "anomalous", "terms")
+        },
+        regions=[region.as_dict() for region in verdict.regions],
+        overlay=embed(overlaid(picture.pixels, verdict, model.view.white)) if overlay else None,
+    )
+
+
 def application(model: Detector, megabytes: float = 100, names: list[str] | None = None) -> Any:
     """The ASGI application, once the model is warm.
 
@@ -93,25 +127,30 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
         """Answers once the model is ready, also while it is busy."""
         return {"status": "ok", "method": model.method, "classes": list(model.classes)}
 
-    refusals = {400: "The file is not a readable image", 413: "The upload is too large"}
+    refusals = {
+        400: "The file is not a readable image, or the request has several files or an unknown parameter",
+        413: "The upload is too large",
+        503: "There is not enough memory for this image",
+    }
 
-    @app.post("/predict", responses={status: {"description": text} for status, text in refusals.items()})
+    @app.post(
+        "/predict",
+        dependencies=[fastapi.Depends(_check_request)],
+        responses={status: {"description": text} for status, text in refusals.items()},
+    )
     def predict(file: Annotated[fastapi.UploadFile, fastapi.File()], overlay: bool = False) -> Verdict:  # type: ignore[name-defined]
         """The verdict on one image."""
+        upload = Encoded(file.filename or "the upload", lambda: file.file)
         with turns:
             try:
-                [picture] = model.pictures([Encoded(file.filename or "the upload", lambda: file.file)])
-                [verdict] = model.verdicts([picture])
-            except UserError as error:
-                raise fastapi.HTTPException(400, str(error)) from error
-            return Verdict(
-                **{
-                    name: getattr(verdict, name)
-                    for name in ("class_name", "score", "threshold", "anomalous", "terms")
-                },
-                regions=[region.as_dict() for region in verdict.regions],
-                overlay=embed(overlaid(picture.pixels, verdict, model.view.white)) if overlay else None,
-            )
+                return _inspect(model, upload, overlay)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    message = f"{upload.name}: there is not enough memory to inspect it"
+                    raise fastapi.HTTPException(503, message) from error
+                if isinstance(error, UserError):
+                    raise fastapi.HTTPException(400, str(error)) from error
+                raise
 
     return app
 

@@ -1,7 +1,6 @@
 """The one place where a file, a PIL image or an array becomes pixels."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -10,8 +9,14 @@ from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
+from anomaly_jax.data import tiff
+from anomaly_jax.data.deep_colour import read_deep_colour
+from anomaly_jax.data.suffixes import UNSUPPORTED_IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from anomaly_jax.data.transparency import on_black, painted_area
 from anomaly_jax.errors import UnreadableImage
+from anomaly_jax.out_of_memory import is_out_of_memory
 
 MAX_PIXELS = 160_000_000
 """The largest industrial sensors have 151 million."""
@@ -20,7 +25,6 @@ WHITE_16 = 65535
 _REASONS: dict[type, str] = {
     Image.UnidentifiedImageError: "damaged, or not in a format that Pillow opens",
     Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
-    MemoryError: "there is not enough memory to decode it",
 }
 
 
@@ -58,24 +62,44 @@ def is_picture(value: object) -> bool:
     )
 
 
-def _from_pil(image: Image.Image) -> np.ndarray:
+def _check_size(image: Image.Image) -> None:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+
+
+def _from_pil(image: Image.Image) -> np.ndarray:
+    _check_size(image)
+    if isinstance(image, TiffImageFile):
+        tiff.seek_main_page(image)
+        _check_size(image)
     # A phone's JPEG holds previews as further frames (MPO). Elsewhere they would go uninspected.
-    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
+    elif getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
         raise ValueError("it holds several frames; save each as a file of its own")
-    cut_to_8_bits = image.mode in ("RGB", "RGBA") and re.search(";16[BLN]", str(getattr(image, "tile", "")))
-    image = ImageOps.exif_transpose(image)
-    if cut_to_8_bits and np.asarray(image)[..., :3].max() < 16:
+    if (pixels := read_deep_colour(image)) is not None:
+        return pixels
+    upright = ImageOps.exif_transpose(image)
+    if image.mode in ("L", "RGB") and not image.has_transparency_data:
+        return np.asarray(upright)
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return np.asarray(upright.convert("RGBA"))
+    pixels = np.asarray(upright)
+    if image.mode == "I":  # how Pillow opens a 16-bit PGM and a signed TIFF
+        pixels = _unsigned(pixels)
+    if tiff.is_inverted(image):
+        return (1 if image.mode == "F" else WHITE_16) - pixels
+    if image.has_transparency_data:
+        return np.dstack([pixels, pixels != image.info["transparency"]])
+    return pixels
+
+
+def _unsigned(pixels: np.ndarray) -> np.ndarray:
+    """Keeps each value. To shift only the images that have negative ones would change their brightness."""
+    if pixels.min() < 0:
         raise ValueError(
-            "only the top 8 of 16 bits of colour are read, and they are nearly empty; scale it up"
+            f"it has negative values, down to {pixels.min()}, but black is 0; add one fixed offset to "
+            "all images of this camera, and save them as unsigned 16-bit"
         )
-    if image.mode in ("L", "RGB", "F") or image.mode.startswith("I;16"):
-        return np.asarray(image)
-    if image.mode == "I":  # how Pillow opens a 16-bit PGM
-        pixels = np.asarray(image)
-        return pixels.astype(np.uint16) if pixels.min() >= 0 and pixels.max() <= WHITE_16 else pixels
-    return np.asarray(image.convert("RGBA"))
+    return pixels.astype(np.uint16) if pixels.max() <= WHITE_16 else pixels
 
 
 def _from_array(array: np.ndarray) -> np.ndarray:
@@ -86,8 +110,9 @@ def _from_array(array: np.ndarray) -> np.ndarray:
         )
     if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
         raise ValueError(f"{array.shape} is past the limit of {MAX_PIXELS:,} pixels")
-    pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1]
     kind = pixels.dtype.kind
+    if kind == "i" and pixels.itemsize == 2:
+        return _unsigned(pixels)
     if kind == "u" and pixels.itemsize <= 2:
         return pixels.astype(f"u{pixels.itemsize}", copy=False)
     if kind in "fb":
@@ -97,25 +122,91 @@ def _from_array(array: np.ndarray) -> np.ndarray:
     raise ValueError(f"pixels must be uint8, uint16 or floats from 0 to 1, not {array.dtype}")
 
 
-def read_image(source: ImageSource | Any) -> np.ndarray:
-    """Upright pixels as (height, width, 1 or 3), in uint8 or uint16. Alpha is dropped."""
+def _from_file(source: str | Encoded, suffix: str) -> np.ndarray:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
+    file = source.open() if isinstance(source, Encoded) else Path(source).open("rb")  # noqa: SIM115
+    with file:
+        # Many camera raw files are TIFF files inside, and Pillow would open their preview.
+        if suffix in UNSUPPORTED_IMAGE_SUFFIXES and suffix not in Image.registered_extensions():
+            raise ValueError(f"the {suffix} format is not supported; convert it to PNG or TIFF")
+        with Image.open(file, formats=image_formats()) as image:
+            return _from_pil(image)
+
+
+def _reason(error: Exception, suffix: str) -> object:
+    if is_out_of_memory(error):
+        return "there is not enough memory to decode it"
+    if isinstance(error, Image.UnidentifiedImageError) and suffix in VIDEO_SUFFIXES:
+        return (
+            "it is a video, not an image; save its frames as images, "
+            "or train a video model with python -m cman_jax.main"
+        )
+    return _REASONS.get(type(error)) or getattr(error, "strerror", None) or " ".join(str(error).split())
+
+
+def _unreadable(source: object, reason: object) -> UnreadableImage:
+    return UnreadableImage(f"{name_of(source) or 'an image in memory'}: cannot be read ({reason})")
+
+
+def read_with_alpha(source: ImageSource | Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Decodes an image, and leaves its transparency to the caller.
+
+    Args:
+        source: a file, a PIL image or an array.
+
+    Returns:
+        The upright colour as (height, width, 1 or 3) in uint8 or uint16, and alpha if there is any.
+    """
     name = name_of(source)
+    suffix = Path(name or "").suffix.lower()
     try:
         if name is not None:
-            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
-            file = source.open() if isinstance(source, Encoded) else Path(name).open("rb")  # noqa: SIM115
-            with file, Image.open(file, formats=image_formats()) as image:
-                return _from_array(_from_pil(image))
-        return _from_array(_from_pil(source) if isinstance(source, Image.Image) else np.asarray(source))
+            pixels = _from_array(_from_file(source if isinstance(source, Encoded) else name, suffix))
+        else:
+            pixels = _from_array(_from_pil(source) if isinstance(source, Image.Image) else np.asarray(source))
     except Exception as error:  # Pillow's decoders raise many unrelated types on a damaged file
-        reason = _REASONS.get(type(error)) or getattr(error, "strerror", None) or error
-        raise UnreadableImage(f"{name or 'an image in memory'}: cannot be read ({reason})") from error
+        raise _unreadable(source, _reason(error, suffix)) from error
+    return (pixels[..., :-1], pixels[..., -1]) if pixels.shape[-1] in (2, 4) else (pixels, None)
+
+
+def read_image(source: ImageSource | Any) -> np.ndarray:
+    """Decodes an image. What is transparent becomes black, whatever is hidden there.
+
+    Args:
+        source: a file, a PIL image or an array.
+
+    Returns:
+        Upright pixels as (height, width, 1 or 3), in uint8 or uint16.
+    """
+    colour, alpha = read_with_alpha(source)
+    if alpha is None:
+        return colour
+    if not alpha.any():
+        raise _unreadable(
+            source,
+            "it is wholly transparent, as its last channel (alpha) is 0 everywhere; "
+            "if that channel is only padding, remove it",
+        )
+    try:
+        return on_black(colour, alpha)
+    except MemoryError as error:
+        raise _unreadable(source, _reason(error, "")) from error
 
 
 def read_mask(source: ImageSource) -> np.ndarray:
-    """Where a mask is marked: any value above 0, but for the noise that JPEG adds."""
+    """Where a mask of defects is marked.
+
+    Args:
+        source: a drawing on black or on a transparent layer.
+
+    Returns:
+        Booleans as (height, width). On black, any value above 0 counts, but for the noise that JPEG adds.
+    """
+    colour, alpha = read_with_alpha(source)
+    if (painted := painted_area(colour, alpha)) is not None:
+        return painted
     lossy = (name_of(source) or "").lower().endswith((".jpg", ".jpeg"))
-    return read_image(source).max(axis=-1) > (127 if lossy else 0)
+    return colour.max(axis=-1) > (127 if lossy else 0)
 
 
 def white_level(peak: int) -> int:

@@ -69,6 +69,26 @@ def test_it_keeps_answering_after_bad_uploads(client, parts_folder):
     assert client.post("/predict", files={"file": good}).json()["anomalous"] is False
 
 
+@pytest.mark.parametrize(
+    ("fields", "options", "cause"),
+    [
+        (["file", "file"], {}, "2 files (0.png, 1.png)"),
+        (["image", "file"], {}, "2 files (0.png, 1.png)"),
+        (["image"], {}, "form field 'image'"),
+        (["file"], {"data": {"threshold": "2"}}, "form field 'threshold'"),
+        (["file"], {"data": {"overlay": "true"}}, "form field 'overlay'"),
+        (["file"], {"data": {"file": "a.png"}}, "'file' is given 2 times"),
+        (["file"], {"params": {"overlay": "true", "treshold": "2"}}, "query parameter 'treshold'"),
+        (["file"], {"params": {"overlay": ["true", "false"]}}, "'overlay' is given 2 times"),
+    ],
+)
+def test_no_part_of_a_request_is_dropped(client, parts_folder, fields, options, cause):
+    good = next(parts_folder.glob("gear/train/good/*")).read_bytes()
+    files = [(field, (f"{i}.png", good)) for i, field in enumerate(fields)]
+    reply = client.post("/predict", files=files, **options)
+    assert reply.status_code == 400 and cause in reply.json()["detail"]
+
+
 def test_a_taken_port_is_named(url, published_run, capsys):
     port = url.rpartition(":")[2]
     status, [error] = command_runner(main, capsys)(

@@ -1,7 +1,6 @@
 """Where Pillow, PyAV and OpenCV behave otherwise than a caller would assume."""
 
 import av
-import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -25,16 +24,6 @@ def test_an_orientation_is_applied_once(tmp_path, suffix, orientation):
     image.getexif()[0x0112] = orientation
     image.save(path := tmp_path / f"a.{suffix}", exif=image.getexif(), lossless=True)
     np.testing.assert_array_equal(read_image(path)[..., 0], ImageOps.exif_transpose(image))
-
-
-@pytest.mark.parametrize("suffix", ["png", "tiff"])
-def test_twelve_bits_of_colour_are_not_read_as_black(tmp_path, suffix):
-    colour, path = np.dstack([GREY] * 3).astype(np.uint16), tmp_path / f"a.{suffix}"
-    cv2.imwrite(str(path), 257 * colour)
-    np.testing.assert_array_equal(read_image(path), colour)
-    cv2.imwrite(str(path), 16 * colour)
-    with pytest.raises(UnreadableImage, match="16 bits of colour"):
-        read_image(path)
 
 
 def test_cmyk_is_read_as_colour(tmp_path):
