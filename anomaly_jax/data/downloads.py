@@ -1,13 +1,16 @@
 """Checksummed downloads of the benchmark sets, into the user's cache."""
 
 import logging
+import lzma
+import os
 import shutil
 import tarfile
-import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import platformdirs
 from filelock import FileLock
@@ -22,6 +25,7 @@ Member = TypeVar("Member")
 
 MAX_BYTES, MAX_FILES = 50_000_000_000, 1_000_000
 """Of an unpacked archive. MVTec AD, the largest here, has 5 GB in 7,000 files."""
+_ARCHIVE_ERRORS = ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error
 
 
 class Download(NamedTuple):
@@ -47,7 +51,7 @@ DOWNLOADS = {
         },
     ),
     "btad": Download(
-        "BTAD (Mishra et al., ISIE 2021); anomalib lists it as CC BY-NC-SA 4.0, non-commercial use only",
+        "BTAD (Mishra et al., ISIE 2021), CC BY-SA 4.0",
         {
             "https://avires.dimi.uniud.it/papers/btad/btad.zip": (
                 "461c9387e515bfed41ecaae07c50cf6b10def647b36c9e31d239ab2736b10d2a"
@@ -55,7 +59,7 @@ DOWNLOADS = {
         },
     ),
     "visa": Download(
-        "VisA (Zou et al., ECCV 2022); anomalib lists it as CC BY-NC-SA 4.0, non-commercial use only",
+        "VisA (Zou et al., ECCV 2022), CC BY 4.0",
         {
             "https://amazon-visual-anomaly.s3.us-west-2.amazonaws.com/VisA_20220922.tar": (
                 "2eb8690c803ab37de0324772964100169ec8ba1fa3f7e94291c9ca673f40f362"
@@ -118,42 +122,96 @@ def _within_limits(members: Iterable[Member], size: Callable[[Member], int]) -> 
         yield member
 
 
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    """A link gives the content of the member that it leads to, and never that of a file on the disk."""
+    with suppress(KeyError, RecursionError):  # a link to no member, or a circle of links
+        if content := tar.extractfile(member):
+            return content
+    raise ValueError(f"{member.name!r} is not a file, a folder or a link to a file in the archive")
+
+
+def _unpack_tar(tar: tarfile.TarFile, folder: Path) -> None:
+    """Writes plain files and folders only. `extractall` cannot be made safe before Python 3.11.4."""
+
+    def size(member: tarfile.TarInfo) -> int:
+        return (
+            member.size if member.isfile() or member.isdir() else _content(tar, member).seek(0, os.SEEK_END)
+        )
+
+    for member in progress(_within_limits(tar, size), "unpacking", unit="file"):
+        target = (folder / member.name).resolve()
+        if not target.is_relative_to(folder.resolve()):
+            raise ValueError(f"{member.name!r} lies outside the archive's folder")
+        if member.isdir():
+            target.mkdir(parents=True, exist_ok=True)
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with _content(tar, member) as content, target.open("wb") as copy:
+                shutil.copyfileobj(content, copy)
+
+
 def _unpack(file: Path, name: str, folder: Path) -> None:
-    """Neither library lets a member land outside `folder`. What is no archive is copied."""
+    """No member lands outside `folder`. What is no archive is copied."""
     if name.endswith(".zip"):
         with zipfile.ZipFile(file) as zipped:
             listed = list(_within_limits(zipped.infolist(), lambda member: member.file_size))
             zipped.extractall(folder, progress(listed, "unpacking", unit="file"))
     elif ".tar" in name:
         with tarfile.open(file) as tar:
-            members = _within_limits(tar, lambda member: member.size)
-            tar.extractall(folder, progress(members, "unpacking", unit="file"), filter="data")
+            _unpack_tar(tar, folder)
     else:
         shutil.copyfile(file, folder / name)
 
 
-def fetch(name: str, download: Download, cache: Path | None = None) -> Path:
-    """The folder of a data set, downloaded on first use. It exists only once it is whole."""
-    import pooch  # slow to import
+def _add_file(url: str, sha256: str, archives: Path, unpacked: Path) -> None:
+    from anomaly_jax.data.transfer import download_file  # requests is slow to import
 
+    file = archives / url.rpartition("/")[2]
+    try:
+        download_file(url, sha256, file)
+        _unpack(file, file.name, unpacked)
+    except UserError as error:
+        raise UserError(
+            f"{url}: {error}; run again, or get the data set from its publisher and pass --data"
+        ) from error
+    except OSError as error:
+        raise UserError(
+            f"{file}: cannot be stored and unpacked ({error.strerror or error}); "
+            "what was downloaded is kept for the next run"
+        ) from error
+    except _ARCHIVE_ERRORS as error:
+        raise UserError(
+            f"{file}: cannot be unpacked ({' '.join(str(error).split())}); unpack it yourself and pass --data"
+        ) from error
+
+
+def fetch(name: str, download: Download, cache: Path | None = None) -> Path:
+    """Downloads a data set on first use. What has arrived is kept until all of it is unpacked.
+
+    Args:
+        name: of its folder.
+        download: its terms, which are logged, and its files.
+        cache: where the folder is made, in place of the user's cache.
+
+    Returns:
+        The folder, which exists only once it is whole.
+    """
     log.info("%s", download.terms)
     cache = cache or platformdirs.user_cache_path("rdcfa-jax") / "data"
     cache.mkdir(parents=True, exist_ok=True)
-    folder, files = cache / name, []
-    with FileLock(cache / f"{name}.lock"), tempfile.TemporaryDirectory(dir=cache) as scratch:
+    folder, archives, unpacked = cache / name, cache / f"{name}.download", cache / f"{name}.unpacking"
+    with FileLock(cache / f"{name}.lock"):
         if folder.exists():
             return folder
-        (unpacked := Path(scratch, name)).mkdir()
-        for url, sha256 in download.files.items():
-            try:
-                files.append(Path(pooch.retrieve(url, f"sha256:{sha256}", path=cache, progressbar=True)))
-                _unpack(files[-1], url.rpartition("/")[2], unpacked)
-            except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
-                raise UserError(
-                    f"{url}: {error}; get the data set from its publisher and pass --data"
-                ) from error
-        entries = list(unpacked.iterdir())
-        shutil.move(entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked, folder)
-        for file in files:
-            file.unlink()
+        archives.mkdir(exist_ok=True)
+        shutil.rmtree(unpacked, ignore_errors=True)  # a run that was killed leaves it behind
+        unpacked.mkdir()
+        try:
+            for url, sha256 in download.files.items():
+                _add_file(url, sha256, archives, unpacked)
+            entries = list(unpacked.iterdir())
+            (entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked).rename(folder)
+        finally:
+            shutil.rmtree(unpacked, ignore_errors=True)
+        shutil.rmtree(archives)
     return folder
