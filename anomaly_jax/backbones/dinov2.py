@@ -36,6 +36,15 @@ def _attend(qkv: Float[Array, "n t 3 heads d"], dtype: str) -> Float[Array, "n t
     return mixed.reshape(n, count, tokens, _HEAD).transpose(0, 2, 1, 3)
 
 
+def _in_whole_patches(images: Float[Array, "n h w 3"]) -> Float[Array, "n H W 3"]:
+    """Scales each side to the nearest multiple of a patch. Cropping would hide an edge of the image."""
+    sides = images.shape[1:3]
+    if all(side % PATCH == 0 for side in sides):
+        return images
+    rows, columns = (cubic_matrix(side, PATCH * max(1, round(side / PATCH)), True) for side in sides)
+    return jax.vmap(lambda image: resample(image, rows, columns))(images)
+
+
 class Block(nn.Module):
     """A pre-norm transformer block."""
 
@@ -54,7 +63,7 @@ class Block(nn.Module):
 
 
 class DinoV2(nn.Module):
-    """The first `depth` blocks of DINOv2, for images whose sides are multiples of 14."""
+    """The first `depth` blocks of DINOv2. Images are scaled to sides that are multiples of 14."""
 
     features: int
     registers: int
@@ -64,6 +73,7 @@ class DinoV2(nn.Module):
     @nn.compact
     def __call__(self, images: Float[Array, "n h w 3"]) -> tuple[list[Array], Float[Array, "n d"]]:
         """Each block's patch tokens as a grid, and the last one's class token after the final norm."""
+        images = _in_whole_patches(images)
         n, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
         patches = images.reshape(n, rows, PATCH, columns, PATCH, 3).transpose(0, 1, 3, 2, 4, 5)
         x = Dense(self.features, self.dtype, name="embed")(patches.reshape(n, rows, columns, -1))

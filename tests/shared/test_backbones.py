@@ -1,6 +1,10 @@
+import re
+
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from anomaly_jax.backbones import BACKBONES, Backbone, weights_file
 from anomaly_jax.errors import UserError
@@ -81,3 +85,34 @@ def test_missing_or_damaged_weights_are_an_error(tmp_path):
     (tmp_path / "model.safetensors").write_text("not found")
     with pytest.raises(UserError, match="damaged"):
         Backbone("resnet18", 1).pretrained(str(tmp_path))
+
+
+def test_every_backbone_is_pinned():
+    for entry in BACKBONES.values():
+        assert re.fullmatch("[0-9a-f]{40} [0-9a-f]{64}", f"{entry.revision} {entry.sha256}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BACKBONES)
+def test_the_hub_has_the_pinned_weights(name):
+    assert weights_file(name).is_file()
+
+
+def test_other_weights_are_refused_in_the_cache_but_taken_from_a_folder(tmp_path, monkeypatch):
+    entry, state = BACKBONES["resnet18_v1"], load_file(weights_file("resnet18_v1"))
+    folder = tmp_path / f"models--{entry.repository.replace('/', '--')}" / "snapshots" / entry.revision
+    folder.mkdir(parents=True)
+    save_file(state | {"conv1.weight": 0 * state["conv1.weight"]}, folder / "model.safetensors")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match=rf"model\.safetensors: .* wrong checksum .*{entry.sha256}"):
+        Backbone("resnet18_v1", 1).pretrained()
+    assert not Backbone("resnet18_v1", 1).pretrained(str(folder))["conv1"]["kernel"].any()
+
+
+def test_a_transformer_sees_all_of_an_image_that_its_patches_do_not_divide():
+    images = np.full((2, 64, 80, 3), 0.5, "f4")
+    images[1, -2:, -2:] = 1
+    [grid], _ = features("dinov2_small_registers", 1, images)
+    change = np.linalg.norm(grid[1] - grid[0], axis=-1)
+    assert change.shape == (5, 6) and change.argmax() == change.size - 1
