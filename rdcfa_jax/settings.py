@@ -99,6 +99,7 @@ def check(config: ConfigDict) -> None:
     check_settings(config, known, _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
     require(config.view.size >= 64, "view.size must be at least 64")
+    require(len(config.features) > 0, "features needs at least one branch")
     for name, branch in config.features.items():
         depth = BACKBONES[branch.backbone].network.depth
         groups = [
