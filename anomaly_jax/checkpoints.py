@@ -1,5 +1,7 @@
 """Orbax checkpoints, each of which is whole or absent."""
 
+import errno
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,16 @@ from anomaly_jax.errors import UserError
 
 _OVERHEAD = 2**21
 """The most that a checkpoint takes besides its arrays, in bytes."""
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+"""A full disk, a used-up quota, and a file that is larger than the disk allows."""
+
+
+def _is_out_of_room(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno:
+        return error.errno in _NO_ROOM
+    # TensorStore raises a ValueError, with the system's error in its text.
+    in_text = any(os.strerror(code) in str(error) for code in _NO_ROOM)
+    return in_text or (error.__cause__ is not None and _is_out_of_room(error.__cause__))
 
 
 class Checkpoints:
@@ -52,8 +64,14 @@ class Checkpoints:
             raise no_room
         try:
             self._manager.save(number, args=ocp.args.StandardSave(tree))
-        except (ValueError, OSError) as error:  # TensorStore reports a full disk as a ValueError
-            raise no_room from error
+        except (ValueError, OSError) as error:
+            if _is_out_of_room(error):
+                raise no_room from error
+            # TensorStore ends its messages with many lines of its own state.
+            cause = " ".join(str(error).partition(" [source locations=")[0].split())
+            raise UserError(
+                f"{self._folder}: cannot write checkpoint {number} ({type(error).__name__}: {cause})"
+            ) from error
 
     def _read(self, number: int, like: Any) -> Any:
         assert self._manager is not None
