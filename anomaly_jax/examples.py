@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,10 +10,11 @@ import numpy as np
 from anomaly_jax.coreset import farthest_points
 from anomaly_jax.data.images import ImageSource, read_image, thumbnail
 from anomaly_jax.files import write_json, write_whole
+from anomaly_jax.ownership import EXAMPLES, EXAMPLES_INDEX, thumbnails_in
 
-EXAMPLES = "examples"
+__all__ = ["EXAMPLES", "Examples"]
+
 PER_CLASS = 32
-_INDEX = "embeddings.json"
 _SIDE = 256
 
 
@@ -33,17 +33,21 @@ class Examples:
             jpeg = io.BytesIO()
             thumbnail(read_image(images[index]), _SIDE, white).save(jpeg, "JPEG", quality=85)
             write_whole(self._folder / key / f"{number}.jpg", jpeg.getvalue())
-        write_json(self._folder / key / _INDEX, embeddings[chosen].tolist())
+        write_json(self._folder / key / EXAMPLES_INDEX, embeddings[chosen].tolist())
 
     def keep_only(self, keys: Iterable[str]) -> None:
-        """Deletes the examples of the models that a run has replaced."""
-        for index in set(self._folder.glob(f"*/{_INDEX}")) - {self._folder / key / _INDEX for key in keys}:
-            shutil.rmtree(index.parent)
+        """Deletes the examples of the models that a run has replaced, and no file of the user's."""
+        for folder in set(self._folder.glob("*/")) - {self._folder / key for key in keys}:
+            names = thumbnails_in(folder)
+            for name in names:
+                (folder / name).unlink()
+            if names and not any(folder.iterdir()):
+                folder.rmdir()
 
     def nearest(self, key: str, embedding: np.ndarray) -> Path | None:
         """The kept image that is most like a new one, if the class has any here."""
         if key not in self._embeddings:
-            index = self._folder / key / _INDEX
+            index = self._folder / key / EXAMPLES_INDEX
             found = key.isalnum() and index.exists()
             self._embeddings[key] = np.array(json.loads(index.read_bytes()), np.float32) if found else None
         if (embeddings := self._embeddings[key]) is None:

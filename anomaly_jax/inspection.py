@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from anomaly_jax import hosts
-from anomaly_jax.data.listing import expand_folders
+from anomaly_jax.data.listing import entries, expand_folders
 from anomaly_jax.detector import Detector
+from anomaly_jax.errors import UserError
+from anomaly_jax.ownership import MASKS, OVERLAYS, PICTURES_MARKER, PREDICTIONS, outputs_in, record_file
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
 from anomaly_jax.report.album import Album
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
 from anomaly_jax.report.page import Report
 from anomaly_jax.report.tally import Tally
+from anomaly_jax.staging import Staging, staged
 from anomaly_jax.sweep import Finding, sweep
 from anomaly_jax.tables import path_cell, table, text_cell, verdict_cells
 
@@ -25,9 +28,9 @@ log = logging.getLogger(__name__)
 COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "nearest_normal", "overlay", "mask"
 
 
-def _write(model: Detector, findings: Iterable[Finding], out: Path) -> list[str]:
+def _write(model: Detector, findings: Iterable[Finding], staging: Staging) -> list[str]:
     gallery, tally, errors = Gallery(model.view.white), Tally(), []
-    with table(out / "predictions.csv", COLUMNS + model.terms) as add_row:
+    with table(staging.folder / PREDICTIONS, COLUMNS + model.terms) as add_row:
         for verdict, detail in findings:
             if verdict is None:
                 errors.append(detail)
@@ -38,11 +41,28 @@ def _write(model: Detector, findings: Iterable[Finding], out: Path) -> list[str]
             add_row([*names, *cells, *verdict.terms.values()])
             gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
             tally.add(verdict.class_name, verdict.score, verdict.anomalous)
-    Report(model.calibrations, gallery.figures(), tally, errors=errors).write(out)
-    log.info(
-        "%d of %d anomalous. Wrote %s and report.html", tally.alarms, tally.total, out / "predictions.csv"
-    )
+    Report(model.calibrations, gallery.figures(), tally, errors=errors).write(staging.folder)
+    if not tally.total:
+        staging.mark_empty()
+    log.info("%d of %d anomalous", tally.alarms, tally.total)
     return errors
+
+
+def _check_picture_folders(out: Path, paths: Sequence[str]) -> None:
+    """Our pictures are not mixed into a folder of the user's, such as one of truth masks."""
+    for folder in (out / OVERLAYS, out / MASKS):
+        if folder.resolve() in {Path(path).resolve() for path in paths}:
+            raise UserError(f"{out}: its overlays or masks are among the inputs; choose another --out")
+        if not folder.is_dir() or record_file(out, "predict").exists() or (folder / PICTURES_MARKER).exists():
+            continue
+        if entries(folder) and not outputs_in(folder):
+            raise UserError(f"{folder}: holds files that predict did not write; choose another --out")
+
+
+def _ignore_mask_files(source: str | None) -> list[Path]:
+    if not source:
+        return []
+    return entries(Path(source)) if Path(source).is_dir() else [Path(source)]
 
 
 def inspect_files(
@@ -50,16 +70,24 @@ def inspect_files(
 ) -> list[str]:
     """Writes `predictions.csv`, `report.html` and, if asked, `overlays/` and `masks/`.
 
-    Returns a message for each file that was not read.
+    Returns a message for each file that was not read, or that could not be replaced.
     """
     files = list(expand_folders(paths))
-    album = Album(out, files, model.view.white) if overlays else None
+    if overlays:
+        _check_picture_folders(out, paths)
+    inputs = [*map(str, files), *map(str, _ignore_mask_files(options.get("ignore_mask")))]
+    with staged(out, "predict", tables=[PREDICTIONS], inputs=inputs) as staging:
+        album = None
+        if overlays:
+            album = Album(staging.folder, files, model.view.white, hosts.from_first(staging.names_in_use))
 
-    def describe(place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
-        regions = json.dumps([region.as_dict() for region in verdict.regions])
-        return [regions, *(album.add(place, pixels, verdict) if album else ("", ""))]
+        def describe(place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
+            regions = json.dumps([region.as_dict() for region in verdict.regions])
+            return [regions, *(album.add(place, pixels, verdict) if album else ("", ""))]
 
-    findings = sweep(model, files, describe, **options)
-    if not hosts.is_first():
-        return [detail for verdict, detail in findings if verdict is None]
-    return _write(model, progress(findings, "inspecting", len(files)), out)
+        findings = sweep(model, files, describe, **options)
+        if hosts.is_first():
+            errors = _write(model, progress(findings, "inspecting", len(files)), staging)
+        else:
+            errors = [detail for verdict, detail in findings if verdict is None]
+    return errors + staging.errors

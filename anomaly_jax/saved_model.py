@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from anomaly_jax.errors import UserError
-from anomaly_jax.files import PARTIAL, write_json, write_whole
+from anomaly_jax.files import delete_partial_files, write_json, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -29,7 +29,17 @@ def _checksum(manifest: Tree) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def check_manifest_is_ours(folder: Path) -> None:
+    """Other programs write a `model.json` too. A damaged one beside our arrays is ours."""
+    path = folder / MANIFEST
+    if not path.exists() or any(folder.glob("arrays-*.safetensors")):
+        return
+    if b'"arrays_sha256"' not in path.read_bytes():
+        raise UserError(f"{path}: was not written by this program; move it, or choose another folder")
+
+
 def check_vacant(folder: Path, overwrite: bool) -> None:
+    check_manifest_is_ours(folder)
     if (folder / MANIFEST).exists() and not overwrite:
         raise UserError(
             f"{folder}: holds another model; choose a new folder, or ask to overwrite it (--overwrite)"
@@ -55,8 +65,9 @@ def write(folder: Path, description: Tree, arrays: Tree, overwrite: bool = False
         file = _arrays_file(folder, manifest["arrays_sha256"])
         write_whole(file, data)
         write_json(folder / MANIFEST, manifest)
-        for stale in {*folder.glob(f"arrays-{'?' * 16}.safetensors"), *folder.glob(f".*{PARTIAL}")} - {file}:
+        for stale in set(folder.glob(f"arrays-{'[0-9a-f]' * 16}.safetensors")) - {file}:
             stale.unlink()
+        delete_partial_files(folder)
 
 
 def read_manifest(folder: Path) -> Tree:

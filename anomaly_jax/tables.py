@@ -1,12 +1,10 @@
 """Writes the CSV files of results."""
 
 import csv
-import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from anomaly_jax.files import replacing
 from anomaly_jax.prediction import Prediction
 
 AddRow = Callable[[Iterable[object]], object]
@@ -27,10 +25,8 @@ def verdict_cells(verdict: Prediction) -> list[object]:
 
 @contextmanager
 def table(path: Path, columns: Iterable[str]) -> Iterator[AddRow]:
-    """Gives a function that adds a row. The file appears once it is whole."""
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
-        writer = csv.writer(text)
+    """Gives a function that adds a row. Write it in a staging folder, as it is not whole until the end."""
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        writer = csv.writer(file)
         writer.writerow(columns)
         yield writer.writerow
-        text.detach()

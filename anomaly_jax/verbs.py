@@ -15,7 +15,9 @@ from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.inspection import inspect_files
+from anomaly_jax.ownership import METRICS
 from anomaly_jax.saved_model import check_vacant
+from anomaly_jax.staging import staged
 from anomaly_jax.trained import Trained
 from anomaly_jax.video import evaluation as video_evaluation
 from anomaly_jax.video.detector import VideoDetector
@@ -51,12 +53,15 @@ def _train(commands: Commands, args: Namespace) -> list[str]:
 
 
 def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
-    if isinstance(model, Detector):
-        result = evaluate(model, model.test_samples(args.data))
-    else:
-        result = video_evaluation.evaluate(model, read_footage(args.data, for_testing=True).test)
-    result.write(args.out, model.calibrations)
-    return result.errors
+    with staged(args.out, "evaluate", tables=[METRICS]) as staging:
+        if isinstance(model, Detector):
+            result = evaluate(model, model.test_samples(args.data))
+        else:
+            result = video_evaluation.evaluate(model, read_footage(args.data, for_testing=True).test)
+        result.write(staging.folder, model.calibrations)
+        if not any(len(outcomes.scores) for outcomes in result.outcomes.values()):
+            staging.mark_empty()
+    return result.errors + staging.errors
 
 
 def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
@@ -106,5 +111,4 @@ def execute(commands: Commands, args: Namespace) -> list[str]:
         return []
     if not isinstance(model, Detector | VideoDetector):
         raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
-    args.out.mkdir(parents=True, exist_ok=True)
     return (_predict if args.verb == "predict" else _evaluate)(model, args)

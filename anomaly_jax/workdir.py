@@ -1,50 +1,63 @@
 """A run's folder, which belongs to one config and one set of training images."""
 
-import json
 import logging
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from anomaly_jax import saved_model
-from anomaly_jax.data.listing import RUN_FILE
 from anomaly_jax.errors import UserError
-from anomaly_jax.examples import EXAMPLES
-from anomaly_jax.files import PARTIAL, write_json
+from anomaly_jax.files import delete_partial_files, locked, write_json
+from anomaly_jax.ownership import EXAMPLES, METRICS, REPORT, RUN_FILE, has_our_format, read_run_file
+from anomaly_jax.staging import check_names_are_free
 
 log = logging.getLogger(__name__)
 
-MODEL, CHECKPOINTS = "model", "checkpoints"
+MODEL, CHECKPOINTS, LEAST_NORMAL = "model", "checkpoints", "least_normal.json"
 
 
-def _read_record(workdir: Path) -> dict[str, object]:
-    try:
-        return json.loads((workdir / RUN_FILE).read_bytes()) if (workdir / RUN_FILE).exists() else {}
-    except ValueError as error:
-        raise UserError(f"{workdir / RUN_FILE}: damaged; choose another workdir") from error
+def _check_nothing_is_the_users(workdir: Path) -> None:
+    """Training writes these names, and `--overwrite` is only about the work of another run."""
+    check_names_are_free(workdir, "train", [METRICS])
+    saved_model.check_manifest_is_ours(workdir / MODEL)
+    if read_run_file(workdir):
+        return
+    in_the_way = [workdir / name for name in (RUN_FILE, LEAST_NORMAL) if (workdir / name).exists()]
+    if (workdir / REPORT).exists() and not has_our_format(workdir / REPORT):
+        in_the_way.append(workdir / REPORT)
+    if any((workdir / CHECKPOINTS).glob("*")):
+        in_the_way.append(workdir / CHECKPOINTS)
+    if in_the_way:
+        raise UserError(
+            f"{in_the_way[0]}: was not written by a run of this program; move it, or choose another --workdir"
+        )
+
+
+def _checkpoints_in(workdir: Path) -> list[Path]:
+    """Orbax names each by its number, with an ending until it is whole."""
+    folders = (workdir / CHECKPOINTS).glob("*/")
+    return [folder for folder in folders if re.fullmatch(r"\d+(\.orbax-checkpoint-tmp.*)?", folder.name)]
 
 
 def _prepare(workdir: Path, run: str, overwrite: bool) -> bool:
-    record, checkpoints = _read_record(workdir), workdir / CHECKPOINTS
-    started = checkpoints.is_dir() and any(checkpoints.iterdir())
-    if started and not record:
-        raise UserError(f"{checkpoints}: was not written by a run of this program; choose another workdir")
+    _check_nothing_is_the_users(workdir)
+    record, checkpoints = read_run_file(workdir), _checkpoints_in(workdir)
     resumes = record.get("run") == run
     has_model = (workdir / MODEL / saved_model.MANIFEST).exists()
     if has_model and not overwrite and saved_model.read_manifest(workdir / MODEL)["run"] == run:
         return True
     # A run that was asked to overwrite may do so after it has been interrupted, too.
     overwrite = overwrite or (resumes and record.get("overwrite") is True)
-    if not overwrite and (has_model or (started and not resumes)):
+    if not overwrite and (has_model or (checkpoints and not resumes)):
         raise UserError(
             f"{workdir}: holds a {'model' if has_model else 'checkpoint'} from another config or other data; "
             "choose another --workdir, or pass --overwrite"
         )
-    if started and not resumes:
-        shutil.rmtree(checkpoints)
+    if not resumes:
+        for checkpoint in checkpoints:
+            shutil.rmtree(checkpoint)
     write_json(workdir / RUN_FILE, {"run": run, "overwrite": overwrite})
     return False
 
@@ -52,18 +65,9 @@ def _prepare(workdir: Path, run: str, overwrite: bool) -> bool:
 @contextmanager
 def claim(workdir: Path, run: str, overwrite: bool) -> Iterator[bool]:
     """Reserves a folder for `run`, and tells whether that run's model is already finished."""
-    workdir.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(workdir / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise UserError(f"{workdir}: another run is using this folder") from error
-    try:
+    with locked(workdir / ".lock", f"{workdir}: another run is using this folder"):
         finished = _prepare(workdir, run, overwrite)
-        pattern = f".{'?' * 32}{PARTIAL}"
-        for unfinished in [*workdir.glob(pattern), *workdir.glob(f"{EXAMPLES}/*/{pattern}")]:
-            unfinished.unlink()
+        for folder in (workdir, *workdir.glob(f"{EXAMPLES}/*/")):
+            delete_partial_files(folder)
         log.info("%s %s", workdir / MODEL, "is already trained" if finished else "will hold the model")
         yield finished
-    finally:
-        lock.release()

@@ -14,6 +14,7 @@ from anomaly_jax.data.dataset import Dataset
 from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.data.listing import images_under
 from anomaly_jax.data.sources import Data, named_data, read_benchmark, read_dataset
+from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.prediction import Prediction
@@ -23,7 +24,7 @@ from anomaly_jax.trained import Trained
 from anomaly_jax.verbs import Commands
 from anomaly_jax.video.events import events
 from anomaly_jax.video.footage import Footage, read_footage
-from anomaly_jax.video.frames import SUFFIXES, count_video_files
+from anomaly_jax.video.frames import count_video_files
 from cman_jax import settings
 from cman_jax.benchmark import run_benchmark, tasks_of
 from cman_jax.core import CmanModel
@@ -65,7 +66,7 @@ def _default_config(data: Any) -> str:
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike):
         path = Path(first).expanduser()
-        is_video = _holds_video(path) if path.is_dir() else path.suffix.lower() in SUFFIXES
+        is_video = _holds_video(path) if path.is_dir() else path.suffix.lower() in VIDEO_SUFFIXES
     else:
         is_video = getattr(first, "ndim", 0) > (4 if first is data else 3)
     return "cman_video" if is_video else "cman_images"

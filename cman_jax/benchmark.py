@@ -15,8 +15,10 @@ from anomaly_jax.data.dataset import Dataset, by_class
 from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.evaluation import Evaluation
 from anomaly_jax.metrics import aurocs
+from anomaly_jax.ownership import METRICS
 from anomaly_jax.run import Method, run
 from anomaly_jax.saved_model import check_vacant
+from anomaly_jax.staging import check_names_are_free, staged
 from anomaly_jax.workdir import MODEL
 from cman_jax import baselines
 from cman_jax.images.model import ImageModel
@@ -61,6 +63,7 @@ def run_benchmark(
 ) -> Evaluation:
     """Each class is a run in a folder of its own, so it resumes. The table of all goes in `workdir`."""
     check_vacant(workdir / MODEL, overwrite)
+    check_names_are_free(workdir, "train", [METRICS])
     total, calibrations, note = Evaluation(), {}, ""
     # Which other classes are run does not change a class's model.
     config = load_config(config, {"normal_classes": ""})
@@ -75,5 +78,7 @@ def run_benchmark(
     note = f"{note} One model for each class, after the last of {config.num_epochs} epochs.".strip()
     log.info("\n%s", note)
     total.log()
-    total.write(workdir, calibrations, note, linked=True)
+    with staged(workdir, "train", tables=[METRICS]) as staging:
+        total.write(staging.folder, calibrations, note, linked=True)
+    total.errors += staging.errors
     return total

@@ -1,20 +1,18 @@
 """The overlay and the mask of each inspected image, as files."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from anomaly_jax import hosts
-from anomaly_jax.data.listing import RESULTS_FILE, entries
-from anomaly_jax.errors import UserError
+from anomaly_jax.ownership import MASKS, OVERLAYS
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.report.figures import jpeg, overlaid
 
-_FOLDERS = {"overlays": ".jpg", "masks": ".png"}
+_FOLDERS = {OVERLAYS: ".jpg", MASKS: ".png"}
 _NAME_BYTES = 200
 
 
@@ -28,34 +26,36 @@ def _empty_mask(size: tuple[int, int]) -> bytes:
     return _png(np.zeros(size, bool))
 
 
-def _clear(out: Path) -> None:
-    """Pictures of an earlier inspection would pass for this one's. A user's own files are never touched."""
-    for name, suffix in _FOLDERS.items():
-        (folder := out / name).mkdir(parents=True, exist_ok=True)
-        if entries(folder) and not (folder / RESULTS_FILE).exists():
-            raise UserError(f"{folder}: holds files that predict did not write; choose another --out")
-        (folder / RESULTS_FILE).touch()
-        for stale in folder.glob(f"[0-9]*-*{suffix}"):
-            stale.unlink()
+def picture_stem(number: str, source: object, suffixes: dict[str, str], in_use: Collection[str]) -> str:
+    """`<number>-<stem of the source>`, with a further number if a file of the user's has that name.
+
+    Args:
+        suffixes: the suffix of the picture in each folder.
+        in_use: paths such as `masks/1-a.png`, in lower case.
+    """
+    short = Path(str(source)).stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
+    stem, copy = f"{number}-{short}", 1
+    while any(f"{folder}/{stem}{suffix}".casefold() in in_use for folder, suffix in suffixes.items()):
+        copy += 1
+        stem = f"{number}-{short}-{copy}"
+    return stem
 
 
 class Album:
     """Names each picture by its image's place in the list and its stem, as stems may repeat."""
 
-    def __init__(self, out: Path, files: Sequence[object], white: int | None) -> None:
-        self._out, self._files, self._white = out, files, white
-        inputs = {folder.resolve() for folder in {Path(str(file)).parent for file in files}}
-        if inputs & {(out / name).resolve() for name in _FOLDERS}:
-            raise UserError(f"{out}: its overlays or masks are among the inputs; choose another --out")
-        hosts.from_first(lambda: _clear(out))
+    def __init__(
+        self, out: Path, files: Sequence[object], white: int | None, in_use: Collection[str]
+    ) -> None:
+        self._out, self._files, self._white, self._in_use = out, files, white, set(in_use)
+        for folder in _FOLDERS:
+            (out / folder).mkdir(exist_ok=True)
 
     def add(self, place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
         """Writes both pictures, and returns their paths within `out`."""
-        stem = (
-            Path(str(self._files[place])).stem.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")
-        )
         number = str(place + 1).zfill(len(str(len(self._files))))
-        names = [f"{folder}/{number}-{stem}{suffix}" for folder, suffix in _FOLDERS.items()]
+        stem = picture_stem(number, self._files[place], _FOLDERS, self._in_use)
+        names = [f"{folder}/{stem}{suffix}" for folder, suffix in _FOLDERS.items()]
         mask = _png(verdict.mask) if verdict.anomalous else _empty_mask(verdict.size)
         for name, data in zip(names, (jpeg(overlaid(pixels, verdict, self._white)), mask), strict=True):
             try:

@@ -10,21 +10,23 @@ from typing import Any
 import numpy as np
 
 from anomaly_jax.data.images import ImageSource, name_of, read_image
-from anomaly_jax.data.listing import entries, folders_in, image_suffixes, images_in
+from anomaly_jax.data.listing import files_in, files_under, folders_in, image_suffixes, images_in, log_skipped
+from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.extras import import_extra
 
 VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
 
-SUFFIXES = {".3gp", ".asf", ".avi", ".flv", ".h264", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4"}
-SUFFIXES |= {".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
 MAX_FRAME_PIXELS, MAX_FRAMES = 40_000_000, 50_000_000
 """Of a video file. 8K has 35 million pixels, and a week at 60 frames a second has 36 million frames."""
 _USUAL_RATE = Fraction(25)
+_TRANSPORT_PACKET_BYTES = 188, 192, 204
+_PACKETS_TO_JOIN = 2
+"""FFmpeg flags a break in a transport stream up to this many packets before the first one after it."""
 
 
 def video_files_in(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+    return [path for path in files_in(folder) if path.suffix.lower() in VIDEO_SUFFIXES]
 
 
 def count_video_files(folder: Path) -> int:
@@ -39,10 +41,28 @@ def videos_under(folder: Path) -> list[Path]:
     return own + [video for child in inner for video in videos_under(child)]
 
 
+def _log_other_files(folder: Path, videos: list[Path]) -> None:
+    """Names the files under `folder` that are neither videos, nor frames, nor labels."""
+    read = {file for video in videos for file in (images_in(video) if video.is_dir() else [video])}
+
+    def is_label(path: Path) -> bool:
+        return path.suffix == ".npy" or any(x.endswith("_gt") for x in path.relative_to(folder).parts[:-1])
+
+    log_skipped(
+        (path for path in files_under(folder) if path not in read and not is_label(path)),
+        "files that are not videos by their suffix, and pictures that lie beside videos",
+    )
+
+
 def expand_videos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
-    """Replaces each folder by the videos under it."""
+    """Replaces each folder by the videos under it, and names the other files there."""
     for path in map(Path, paths):
-        if not (videos := videos_under(path) if path.is_dir() else [path]):
+        if not path.is_dir():
+            yield path
+            continue
+        videos = videos_under(path)
+        _log_other_files(path, videos)
+        if not videos:
             raise UserError(f"{path}: holds no video files or frames")
         yield from videos
 
@@ -59,6 +79,35 @@ def _whole_packets(container: Any) -> Iterator[Any]:
     # FFmpeg only logs that a Matroska file ends early.
     if "matroska" in container.format.name and (container.duration or 0) / 1e6 > end + 1:
         raise ValueError("it is cut off")
+
+
+def _transport_stream_frames(container: Any, stream: Any) -> Iterator[Any]:
+    """Segments may be joined end to end. FFmpeg flags a join like a loss, but a key frame follows it."""
+    since_break = None
+    for packet in container.demux(stream):
+        if since_break is not None:
+            since_break += 1
+            if packet.is_keyframe:
+                since_break = None
+            elif since_break >= _PACKETS_TO_JOIN or not packet.size:
+                raise ValueError("it is cut off or damaged")
+        if packet.is_corrupt and since_break is None:
+            since_break = 0
+        for frame in packet.decode():
+            if frame.is_corrupt:
+                raise ValueError("it is cut off or damaged")
+            yield frame
+    if all(container.size % size for size in _TRANSPORT_PACKET_BYTES):
+        raise ValueError("it is cut off")
+
+
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    if container.format.name == "mpegts":
+        yield from _transport_stream_frames(container, stream)
+        return
+    for packet in _whole_packets(container):
+        if packet.stream is stream:
+            yield from packet.decode()
 
 
 @contextmanager
@@ -95,10 +144,9 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
     av, count = import_extra("av", "video"), 0
     try:
         with _opened(path) as (container, stream):
-            for packet in _whole_packets(container):
-                for frame in packet.decode() if packet.stream is stream else ():
-                    yield _pixels(frame)
-                    count += 1
+            for frame in _frames(container, stream):
+                yield _pixels(frame)
+                count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
         place = f" past frame {count}" * bool(count)
         reason = getattr(error, "strerror", None) or error

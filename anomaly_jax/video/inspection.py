@@ -7,10 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from anomaly_jax.errors import UnreadableImage
+from anomaly_jax.ownership import EVENTS, OVERLAYS, PREDICTIONS
+from anomaly_jax.report.album import picture_stem
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
 from anomaly_jax.report.page import Report
 from anomaly_jax.report.tally import Tally
 from anomaly_jax.report.timeline import Timeline
+from anomaly_jax.staging import Staging, staged
 from anomaly_jax.tables import AddRow, path_cell, table, verdict_cells
 from anomaly_jax.video.detector import VideoDetector
 from anomaly_jax.video.events import Event, FramePrediction, events
@@ -57,19 +60,18 @@ class _Inspection:
         self.gallery.merge(kept.gallery)
 
 
-def inspect_videos(
-    model: VideoDetector, paths: Sequence[str], out: Path, overlays: bool = False
-) -> list[str]:
-    """Writes `predictions.csv`, `events.csv` and `report.html`. Returns a message per bad video."""
-    videos, listed, count = list(expand_videos(paths)), list[Event](), 0
+def _write(model: VideoDetector, videos: Sequence[Path], staging: Staging, overlays: bool) -> list[str]:
+    out, listed, count = staging.folder, list[Event](), 0
+    in_use = staging.names_in_use() if overlays else []
     columns = "path", "frame", "score", "threshold", "anomalous", *model.terms
     with (
-        table(out / "predictions.csv", columns) as add_row,
-        table(out / "events.csv", Event._fields) as add_event,
+        table(out / PREDICTIONS, columns) as add_row,
+        table(out / EVENTS, Event._fields) as add_event,
     ):
         inspection = _Inspection(model, add_row)
         for number, path in enumerate(videos, start=1):
-            overlay_path = out / "overlays" / f"{number}-{path.stem}.mp4" if overlays else None
+            stem = picture_stem(str(number), path, {OVERLAYS: ".mp4"}, in_use)
+            overlay_path = out / OVERLAYS / f"{stem}.mp4" if overlays else None
             for event in events(inspection.verdicts(path, overlay_path)):
                 add_event([path_cell(path), *event[1:-1], json.dumps(event.box)])
                 listed = sorted([*listed, event], key=lambda e: -e.score)[:_LISTED_EVENTS]
@@ -84,5 +86,20 @@ def inspect_videos(
         f"Events: {count}.",
         timelines=[timeline.plot() for timeline in inspection.timelines],
     ).write(out)
-    log.info("Events: %d. Wrote %s, events.csv and report.html", count, out / "predictions.csv")
+    if not inspection.tally.total:
+        staging.mark_empty()
+    log.info("Events: %d", count)
     return inspection.errors
+
+
+def inspect_videos(
+    model: VideoDetector, paths: Sequence[str], out: Path, overlays: bool = False
+) -> list[str]:
+    """Writes `predictions.csv`, `events.csv`, `report.html` and, if asked, `overlays/`.
+
+    Returns a message for each video that was not read, and for each file that could not be replaced.
+    """
+    videos = list(expand_videos(paths))
+    with staged(out, "predict", tables=[PREDICTIONS, EVENTS], inputs=videos) as staging:
+        errors = _write(model, videos, staging, overlays)
+    return errors + staging.errors
