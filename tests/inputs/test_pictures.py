@@ -27,6 +27,19 @@ def test_every_lossless_form_has_one_score(inspect, image_model, grey, tmp_path)
     assert [answer.score for answer in answers] + in_memory == pytest.approx([in_memory[0]] * 11, rel=0.005)
 
 
+def test_what_is_erased_changes_neither_the_score_nor_the_overlay(pixel_run, grey, tmp_path):
+    erased = np.dstack([grey, np.full_like(grey, 255)])
+    paths = []
+    for hidden in (0, 255):
+        erased[60:160, 60:160] = hidden, 0
+        paths.append(save(tmp_path / f"{hidden}.png", erased))
+    command = ["predict", "--model", pixel_run / "model", "--out", tmp_path / "out", *paths]
+    assert RECIPES["pixel_run"].main(command) == 0
+    first, second = rows_in(tmp_path / "out")
+    assert first["score"] == second["score"]
+    np.testing.assert_array_equal(*(Image.open(tmp_path / "out" / row["overlay"]) for row in (first, second)))
+
+
 def test_a_turned_photo_is_scored_and_marked_upright(inspect, grey, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
