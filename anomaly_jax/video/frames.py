@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ MAX_FRAME_PIXELS, MAX_FRAMES = 40_000_000, 50_000_000
 """Of a video file. 8K has 35 million pixels, and a week at 60 frames a second has 36 million frames."""
 _USUAL_RATE = Fraction(25)
 _TRANSPORT_PACKET_BYTES = 188, 192, 204
+_LONGEST_LOSS_SECONDS = 0.5
 _PACKETS_TO_JOIN = 2
 """FFmpeg flags a break in a transport stream up to this many packets before the first one after it."""
 
@@ -81,18 +83,30 @@ def _whole_packets(container: Any) -> Iterator[Any]:
         raise ValueError("it is cut off")
 
 
+def _is_join(packets: list[Any]) -> bool:
+    """Whether a new segment begins after the first of these packets, with no frame lost."""
+    for before, after in pairwise(packets):
+        if before.dts is None or after.dts is None or not before.duration:
+            continue
+        # A segment goes on from the last one without a gap, or else has a time of its own.
+        if 1.5 * before.duration < after.dts - before.dts < _LONGEST_LOSS_SECONDS / after.time_base:
+            return False
+    return any(packet.is_keyframe for packet in packets[1:])
+
+
 def _transport_stream_frames(container: Any, stream: Any) -> Iterator[Any]:
     """Segments may be joined end to end. FFmpeg flags a join like a loss, but a key frame follows it."""
-    since_break = None
+    # With several threads, the H.264 decoder does not check that a frame is whole.
+    stream.codec_context.thread_count = 1
+    around_break: list[Any] = []
     for packet in container.demux(stream):
-        if since_break is not None:
-            since_break += 1
-            if packet.is_keyframe:
-                since_break = None
-            elif since_break >= _PACKETS_TO_JOIN or not packet.size:
+        if around_break or packet.is_corrupt:
+            around_break.append(packet)
+        # The last packet is empty.
+        if len(around_break) > _PACKETS_TO_JOIN or (around_break and not packet.size):
+            if not _is_join(around_break):
                 raise ValueError("it is cut off or damaged")
-        if packet.is_corrupt and since_break is None:
-            since_break = 0
+            around_break = []
         for frame in packet.decode():
             if frame.is_corrupt:
                 raise ValueError("it is cut off or damaged")

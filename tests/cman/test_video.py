@@ -211,3 +211,12 @@ def test_a_stray_video_does_not_turn_images_into_frames(cli, tmp_path):
     for number in range(2):
         save(tmp_path / f"gear/{number}.png")
     assert "both images and videos" in cli("--data", tmp_path, "--workdir", tmp_path / "run")[1][0]
+
+
+def test_predict_never_reads_its_overlays_and_a_typo_keeps_them(cli, motion_run, tmp_path):
+    write_video(tmp_path / "a.mkv", street(0, 6))
+    command = "predict", "--model", motion_run / "model", "--out", tmp_path / "out", "--overlay"
+    assert cli(*command, tmp_path) == cli(*command, tmp_path) == (0, [])
+    assert cli(*command, tmp_path / "typo.mkv")[0] == 1
+    assert len(rows_in(tmp_path / "out")) == 6
+    assert [path.name for path in (tmp_path / "out/overlays").iterdir()] == ["1-a.mp4"]

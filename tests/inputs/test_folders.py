@@ -105,3 +105,32 @@ def test_predict_replaces_its_own_pictures_and_no_others(published_run, gears, t
         and mine.exists()
     )
     assert cli(*command, tmp_path / "mine", "--no-overlay", gears / "train/good/0.png") == (0, [])
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_mistake_in_predict_loses_nothing(published_run, parts_folder, tmp_path, capsys):
+    cli, image = command_runner(RECIPES["published_run"].main, capsys), parts_folder / "gear/train/good/0.png"
+    command = "predict", "--model", published_run / "model", "--out", tmp_path
+    assert cli(*command, image) == (0, [])
+    before = files_of(tmp_path)
+    assert cli(*command, tmp_path / "typo")[0] == 1 and files_of(tmp_path) == before
+    mask = save(tmp_path / "masks/1-0.png", np.pad(np.full((9, 9), 255, np.uint8), (0, 247)))
+    drawn = mask.read_bytes()
+    assert cli(*command, "--ignore-mask", mask, image) == (0, [])
+    assert [row["mask"] for row in rows_in(tmp_path)] == ["masks/1-0-2.png"]
+    assert cli(*command, "--no-overlay", image) == (0, [])
+    assert files_of(tmp_path / "masks") | files_of(tmp_path / "overlays") == {mask: drawn}
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_results_never_replace_those_of_training(published_run, gears, tmp_path, capsys, recorded):
+    cli = command_runner(RECIPES["published_run"].main, capsys)
+    skipped = shutil.ignore_patterns("checkpoints", "model", *[] if recorded else [".*"])
+    run = shutil.copytree(published_run, tmp_path / "run", ignore=skipped)
+    before, options = files_of(run), ("--model", published_run / "model", "--out", run)
+    assert "results of training" in cli("evaluate", *options, "--data", gears)[1][0]
+    assert cli("predict", *options, gears / "train/good/0.png") == (0, [])
+    assert before.items() <= files_of(run).items() and (run / "report-predict.html").exists()

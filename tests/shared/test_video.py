@@ -134,3 +134,32 @@ def test_a_long_timeline_stays_small_and_keeps_a_single_alarm():
         timeline.add(9 if frame == 50_001 else 1)
     plot = timeline.plot()
     assert len(plot["peaks"]) <= 1000 and np.argmax(plot["peaks"]) == 50_001 // plot["span"]
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "codec", "pixels"),
+    [
+        ("a.264", "b.h264", "h264", "yuv420p"),
+        ("a.h265", "b.hevc", "hevc", "yuv420p"),
+        ("a.mjpg", "b.mjpeg", "mjpeg", "yuvj420p"),
+        ("a.dav", "b.h264", "h264", "yuv420p"),
+    ],
+)
+def test_a_recorders_raw_stream_is_found_and_read(tmp_path, name, written, codec, pixels):
+    write_video(tmp_path / written, street(0, 5), codec, pixels).rename(tmp_path / name)
+    [video] = read_footage(tmp_path).train
+    assert len(list(read_frames(video.source))) == 5
+
+
+@pytest.mark.parametrize("codec", ["h264", "mpeg2video"])
+def test_joined_segments_are_read_whole_and_damaged_ones_are_named(tmp_path, codec):
+    path = tmp_path / "a.ts"
+    first, second = (write_video(path, street(0, n), codec, "yuv420p").read_bytes() for n in (21, 20))
+    path.write_bytes(first + second + first)
+    assert len(list(read_frames(path))) == 62
+    middle = len(first) // 376 * 188
+    cut, with_a_hole = first + second[:-100], first[:middle] + first[middle + 3 * 188 :]
+    for damaged in (cut, with_a_hole, first[: 9 * 188] + second):
+        path.write_bytes(damaged)
+        with pytest.raises(UnreadableImage, match=r"a\.ts"):
+            list(read_frames(path))
