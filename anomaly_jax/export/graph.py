@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from anomaly_jax.export.operators import OPERATORS, Value, onnx, tensor_type
+from anomaly_jax.export.operators import Value, onnx, refuse_if, tensor_type, translate
 
 _CALLS = {
     "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
 }
-_UNCHANGED = {"copy", "device_put", "optimization_barrier", "stop_gradient"}
+_UNCHANGED = {"copy", "stop_gradient"}
 _SMALL = 4096
 """A constant may grow to this many values when it is broadcast. Larger ones are left to the runtime."""
 
@@ -80,7 +80,10 @@ class Graph:
     def _choose(
         self, index: Value, branches: Sequence[Any], operands: list[Value], first: int = 0
     ) -> list[Value]:
-        """Halves the branches at each choice, as protobuf limits how deep messages nest."""
+        """Halves the branches at each choice, as protobuf limits how deep messages nest.
+
+        An index out of range takes the nearest branch, as it does in `lax.switch`.
+        """
         if len(branches) == 1:
             return self.run(branches[0], operands)
         middle, avals, graphs = len(branches) // 2, branches[0].out_avals, {}
@@ -94,8 +97,12 @@ class Graph:
         return list(self.nodes("If", [self("Less", index, np.int32(first + middle))], len(avals), **graphs))
 
     def _unroll(self, equation: Any, operands: list[Value]) -> list[Value]:
-        """A `lax.map`, which is a scan that carries nothing."""
+        """A `lax.map`, which is a scan that carries nothing. Its direction therefore does not matter."""
         body = equation.params["jaxpr"]
+        # Only a carry leaves the loop without a new first axis.
+        results = zip(equation.outvars, body.out_avals, strict=True)
+        refuse_if(any(outer.aval.ndim == inner.ndim for outer, inner in results), equation, "has a carry")
+        refuse_if(equation.params["length"] == 0, equation, "has no steps")
         mapped = [
             outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, body.in_avals, strict=True)
         ]
@@ -126,8 +133,7 @@ class Graph:
             _SMALL, equation.invars[0].aval.size
         )
         if inflates or any(isinstance(x, str) for x in operands):
-            results = OPERATORS[name](self, equation, *operands)
-            return results if primitive.multiple_results else [results]
+            return translate(self, equation, operands)
         results = primitive.bind(*operands, **equation.params)
         return [np.asarray(x) for x in (results if primitive.multiple_results else [results])]
 
@@ -141,6 +147,9 @@ class Graph:
             return value if isinstance(value, str) else np.asarray(value, atom.aval.dtype)
 
         for equation in jaxpr.eqns:
+            types = [x.aval.dtype for x in (*equation.invars, *equation.outvars)]
+            is_random = any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in types)
+            refuse_if(is_random, equation, "draws random numbers")
             values.update(
                 zip(equation.outvars, self._apply(equation, list(map(read, equation.invars))), strict=True)
             )
