@@ -56,6 +56,32 @@ def _new_shape(g: Any, e: Any, x: Value) -> Value:
     return _reshape(g, x, _shape(e))
 
 
+def _squeeze(g: Any, e: Any, x: Value) -> Value:
+    return _reshape(g, x, _shape(e))
+
+
+def _permute(g: Any, e: Any, x: Value) -> Value:
+    return _transpose(g, x, e.params["permutation"])
+
+
+def _concatenate(g: Any, e: Any, *xs: Value) -> Value:
+    return g("Concat", *xs, axis=e.params["dimension"])
+
+
+def _split(g: Any, e: Any, x: Value) -> list[Value]:
+    return g.nodes("Split", [x, _ints(e.params["sizes"])], len(e.outvars), axis=e.params["axis"])
+
+
+def _stack(g: Any, e: Any, *xs: Value) -> Value:
+    axis = e.params["axis"]
+    return g("Concat", *(g("Unsqueeze", x, _ints([axis])) for x in xs), axis=axis)
+
+
+def _unstack(g: Any, e: Any, x: Value) -> list[Value]:
+    """JAX 0.12 traces a loop over an array as this."""
+    return [g("Gather", x, np.int64(i), axis=e.params["axis"]) for i in range(len(e.outvars))]
+
+
 def _cast(g: Any, e: Any, x: Value) -> Value:
     new = e.params["new_dtype"]
     # ONNX does not define the result for a value that an integer cannot hold.
@@ -232,22 +258,15 @@ _ON_NUMBERS: dict[str, Rule] = {
 }
 _ON_ANY_TYPE: dict[str, Rule] = {
     "broadcast_in_dim": _broadcast,
-    "concatenate": lambda g, e, *xs: g("Concat", *xs, axis=e.params["dimension"]),
+    "concatenate": _concatenate,
     "convert_element_type": _cast,
     "reshape": _new_shape,
     "slice": _slice,
-    "split": lambda g, e, x: g.nodes(
-        "Split", [x, _ints(e.params["sizes"])], len(e.outvars), axis=e.params["axis"]
-    ),
-    "squeeze": lambda g, e, x: _reshape(g, x, _shape(e)),
-    "stack": lambda g, e, *xs: g(
-        "Concat", *(g("Unsqueeze", x, _ints([e.params["axis"]])) for x in xs), axis=e.params["axis"]
-    ),
-    "transpose": lambda g, e, x: _transpose(g, x, e.params["permutation"]),
-    # Newer versions of JAX trace a loop over an array's first axis as this.
-    "unstack": lambda g, e, x: [
-        g("Gather", x, np.int64(i), axis=e.params["axis"]) for i in range(len(e.outvars))
-    ],
+    "split": _split,
+    "squeeze": _squeeze,
+    "stack": _stack,
+    "transpose": _permute,
+    "unstack": _unstack,
 }
 
 _ANY_TYPE = {"bool", "float16", "float32", "int32", "uint8", "uint16"}
