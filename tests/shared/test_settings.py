@@ -60,9 +60,10 @@ def test_a_transformer_works_beside_a_main_resnet(fit, max_tile):
     config.features.main = dict(backbone="resnet18_v1", layers=((0,),), pool=3, shrink=(2,))
     config.features.texture = dict(backbone="dinov2_small_registers", layers=((0,),), pool=1, shrink=(1,))
     *good, bad = np.random.default_rng(0).integers(100, 140, (9, 128, 384, 3), np.uint8)
-    bad[58:70, 250:262] = 255, 0, 0
+    half_width = 8 if max_tile else 24  # without tiles, the view is three times narrower than the image
+    bad[56:72, 256 - half_width : 256 + half_width] = 255, 0, 0
     model = rdcfa_jax.fit(good, config=config, weights=None, ignore_mask=None)
     [verdict] = model.predict([bad])
     peak = np.unravel_index(verdict.anomaly_map.argmax(), verdict.anomaly_map.shape)
     assert model.classes["part"].framing.tiles == (1, 3 if max_tile else 1)
-    assert verdict.anomalous and peak == pytest.approx((64, 256), abs=16)
+    assert verdict.anomalous and peak == pytest.approx((64, 256), abs=2 * half_width)
