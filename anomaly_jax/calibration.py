@@ -3,10 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
 from anomaly_jax.errors import UserError
+
+_UPPER_QUANTILES = np.array([0.7, 0.75, 0.8, 0.85])
+_NORMAL_UPPER_QUANTILES = np.array([NormalDist().inv_cdf(x) for x in _UPPER_QUANTILES])
+_LEAST_DEVIATION = 0.02
+"""Where good parts are almost identical, a score that is a few percent higher means nothing."""
+FEWEST_FOR_QUANTILES, _MANY = 12, 49
+_MOST_DEFECTS = 0.06
+"""The share of the training images that may be defects which are too faint to be left out."""
 
 
 def check_rate(rate: float) -> None:
@@ -23,30 +32,73 @@ def images_needed(rate: float) -> int:
     return math.ceil(1 / rate - 1e-9) - 1
 
 
-def threshold_for(scores: Sequence[float], rate: float) -> float:
-    """The score that a new good image exceeds with a probability of at most `rate`.
+def _logs(scores: Sequence[float] | np.ndarray) -> np.ndarray:
+    values = np.asarray(scores, np.float64)
+    return np.log(values.clip(min=1e-3 * np.median(values) + 1e-30))
 
-    A new score is as likely to fall in any of the n + 1 gaps between n others. With too few scores
-    for that argument, the threshold is their maximum or, if higher, the prediction bound of a
-    log-normal distribution fitted to them.
+
+def _prediction_bound(centre: float, deviation: float, count: int, rate: float) -> float:
+    """The score that a new draw exceeds at `rate`, if log scores are normal, as fitted to `count`."""
+    from scipy.special import stdtrit  # slow to import
+
+    return float(np.exp(centre + stdtrit(count - 1, 1 - rate) * deviation * math.sqrt(1 + 1 / count)))
+
+
+def fit_upper_half(scores: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """The mean and deviation of a normal distribution that fits the log scores above their median.
+
+    It depends neither on the highest 15% of the scores, which may be those of defects, nor on the low ones.
+    """
+    logs = _logs(scores)
+    centre = float(np.median(logs))
+    deviation = (np.quantile(logs, _UPPER_QUANTILES) - centre).sum() / _NORMAL_UPPER_QUANTILES.sum()
+    return centre, max(float(deviation), _LEAST_DEVIATION)
+
+
+def _conformal(ordered: np.ndarray, rate: float) -> float:
+    """A new score is as likely to fall in any of the n + 1 gaps between n others."""
+    return float(ordered[-max(1, math.floor(rate * (len(ordered) + 1) + 1e-9))])
+
+
+def _ceiling(ordered: np.ndarray, rate: float) -> float:
+    """The highest threshold that the bulk of the scores can justify: their bound for half the rate."""
+    bound = _prediction_bound(*fit_upper_half(ordered), len(ordered), rate / 2)
+    if len(ordered) < _MANY:
+        return bound
+    # Where many images have high scores, those are no mistakes, and the bound gives way.
+    return max(bound, _conformal(ordered, min(4 * rate, rate + _MOST_DEFECTS, 0.999)))
+
+
+def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False) -> float:
+    """The score that a new good image exceeds at about `rate`.
+
+    It is the score of the right rank. With too few scores for the rate, it comes from a log-normal
+    distribution that is fitted to them.
+
+    Args:
+        robust: whether a few of the scores may be those of faint defects, which must not lift it.
 
     >>> threshold_for(range(1, 10), rate=0.2)
     8.0
     """
-    ordered, n = np.sort(np.asarray(scores, np.float64)), len(scores)
-    if n >= images_needed(rate):
-        return float(ordered[n - max(1, math.floor(rate * (n + 1) + 1e-9))])
-    from scipy.special import stdtrit  # slow to import
+    ordered = np.sort(np.asarray(scores, np.float64))
+    ranked, enough = _conformal(ordered, rate), len(ordered) >= images_needed(rate)
+    if robust and len(ordered) >= FEWEST_FOR_QUANTILES:
+        return min(ranked, _ceiling(ordered, rate)) if enough else _ceiling(ordered, rate)
+    if enough:
+        return ranked
+    logs = _logs(ordered)
+    return max(ranked, _prediction_bound(logs.mean(), logs.std(ddof=1), len(logs), rate))
 
-    logs = np.log(ordered.clip(min=1e-3 * np.median(ordered)))
-    bound = logs.mean() + stdtrit(n - 1, 1 - rate) * logs.std(ddof=1) * math.sqrt(1 + 1 / n)
-    return float(max(ordered[-1], np.exp(bound)))
 
-
-def _clear_of_ties(scores: Sequence[float], rate: float) -> float:
+def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:
     """Where most good scores are equal, as in a still scene, rounding must not lift them all over it."""
-    threshold, usual = threshold_for(scores, rate), float(np.median(scores))
-    return 1.5 * usual if rate < 0.25 and threshold < usual * (1 + 1e-4) else threshold
+    usual = float(np.median(scores))
+    higher = [float(score) for score in scores if score > usual * (1 + 1e-4)]
+    if len(higher) >= len(scores) // 4 and higher:
+        return threshold_for(scores, rate, robust=robust)
+    least = min([1.5 * usual, *higher]) if rate < 0.25 else 0
+    return max(threshold_for(scores, rate), least)
 
 
 def best_threshold(good: Sequence[float], defective: Sequence[float]) -> float:
@@ -71,21 +123,33 @@ class Calibration:
     pixel_threshold: float
     rate: float | None
     """The false-alarm rate that was asked for, unless the threshold was chosen another way."""
+    one_part: bool = False
+    """Whether the images all show the same physical part, and so say nothing about other parts."""
+    robust: bool = False
+    """Whether the highest scores are doubted, as `threshold_for` describes."""
 
     @classmethod
-    def fit(cls, scores: Sequence[float], pixel_scores: Sequence[float], rate: float) -> "Calibration":
-        """From the raw scores of at least two good images."""
+    def fit(
+        cls,
+        scores: Sequence[float],
+        pixel_scores: Sequence[float],
+        rate: float,
+        *,
+        one_part: bool = False,
+        robust: bool = False,
+    ) -> "Calibration":
+        """From the raw scores of at least two good images, each of a different part."""
         scale = float(np.median(scores))
         if not (np.isfinite(scores).all() and scale > 0):
             raise UserError("good images score zero or NaN: they are all alike, or the model has collapsed")
         # Sorted, they no longer say which image had which score.
         image, pixel = (sorted(float(x) / scale for x in xs) for xs in (scores, pixel_scores))
-        return cls(scale, image, pixel, math.nan, math.nan, None).at_rate(rate)
+        return cls(scale, image, pixel, math.nan, math.nan, None, one_part, robust).at_rate(rate)
 
     def at_rate(self, rate: float) -> "Calibration":
         check_rate(rate)
-        threshold = _clear_of_ties(self.scores, rate)
-        pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate))
+        threshold = _clear_of_ties(self.scores, rate, self.robust)
+        pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate, self.robust))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)
 
     def at_threshold(self, threshold: float) -> "Calibration":
@@ -100,13 +164,18 @@ class Calibration:
     @property
     def supported_rate(self) -> float:
         """The bound on the false-alarm rate that the good images give for this threshold."""
+        if self.one_part:
+            return 0.5
         return (1 + sum(score > self.threshold for score in self.scores)) / (1 + len(self.scores))
 
     def describe(self, unit: str = "images") -> str:
-        text = (
-            f"threshold {self.threshold:.3f}; its {len(self.scores)} calibration {unit} "
-            f"support a false-alarm rate of {self.supported_rate:.1%}"
-        )
+        text = f"threshold {self.threshold:.3f}; its {len(self.scores)} calibration {unit} "
+        if self.one_part:
+            return text + "seem to show one and the same part, so other good parts may all raise an alarm"
+        text += f"support a false-alarm rate of {self.supported_rate:.1%}"
         if self.rate and len(self.scores) < images_needed(self.rate):
-            text += f" ({100 * self.rate:g}% needs {images_needed(self.rate)}, so the threshold errs high)"
+            text += (
+                f" ({100 * self.rate:g}% needs {images_needed(self.rate)}, so the threshold is only an "
+                "estimate, and the real rate may be higher or lower)"
+            )
         return text

@@ -4,6 +4,7 @@ import logging
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from anomaly_jax.data.images import ImageSource, name_of, read_image
 from anomaly_jax.data.listing import expand_folders
 from anomaly_jax.data.sources import Data, as_images, read_dataset
 from anomaly_jax.errors import UnreadableImage, UserError
+from anomaly_jax.input_checks import input_warning
 from anomaly_jax.prediction import Prediction, label_regions
 from anomaly_jax.prefetch import prefetch
 from anomaly_jax.progress import progress
+from anomaly_jax.report.gallery import LEFT_OUT, Gallery
 from anomaly_jax.trained import Trained
 from anomaly_jax.views import Framing
 
@@ -76,9 +79,15 @@ class Detector(Trained):
         def load(source: ImageSource) -> Picture | UnreadableImage:
             try:
                 pixels = read_image(source)
+                return Picture(name_of(source), pixels, self.view.cut(pixels)[0])
             except UnreadableImage as error:
                 return error
-            return Picture(name_of(source), pixels, self.view.cut(pixels)[0])
+            except MemoryError as cause:
+                failure = UnreadableImage(
+                    f"{name_of(source) or 'an image'}: there is not enough memory to scale it"
+                )
+                failure.__cause__ = cause
+                return failure
 
         for index, result in enumerate(prefetch(load, images)):
             if isinstance(result, Picture):
@@ -108,6 +117,20 @@ class Detector(Trained):
     def predict(self, images: ImageSource | Iterable[ImageSource], **options: Any) -> list[Prediction]:
         """The verdicts of `stream`, as a list."""
         return list(progress(self.stream(images, **options), "inspecting"))
+
+    def input_warning(self, picture: Picture, class_name: str) -> str:
+        """How the picture's format differs from that of the class's training images, if it does."""
+        return input_warning(picture.pixels, self.view.white, self.classes[class_name].grey)
+
+    def show_left_out(self, samples: list[Sample], names: list[str], gallery: Gallery) -> None:
+        """Names the images that training has left out, and adds this model's verdicts to the gallery."""
+        verdicts = self.stream([sample.image for sample in samples]) if samples else ()
+        for sample, name, verdict in zip(samples, names, verdicts, strict=True):
+            log.warning(
+                "Leaving out %s: it is clearly unlike the other good images (score %.2f, threshold %.2f)",
+                *(name, verdict.score, verdict.threshold),
+            )
+            gallery.add(LEFT_OUT, replace(verdict, path=name), sample.image)
 
     def warm_up(self) -> None:
         """Compiles what a verdict needs, so that the first real image is as quick as the rest."""

@@ -11,10 +11,12 @@ import numpy as np
 from anomaly_jax import hosts, metrics
 from anomaly_jax.calibration import Calibration
 from anomaly_jax.data.dataset import Sample, by_class
-from anomaly_jax.data.images import name_of, read_mask, resize_map
+from anomaly_jax.data.images import name_of, resize_map
+from anomaly_jax.data.survey import pixel_digest
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.files import write_json
+from anomaly_jax.input_checks import InputWarnings
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
 from anomaly_jax.report.figures import Figure
@@ -44,6 +46,12 @@ class Evaluation:
     outcomes: dict[str, Outcomes] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     timelines: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader must know to trust the figures."""
+
+    def note(self, text: str) -> None:
+        log.warning("%s", text)
+        self.notes.append(f"{text}.")
 
     def add(self, name: str, row: dict[str, float], outcomes: Outcomes) -> None:
         rates = metrics.alarm_rates(outcomes.alarms, outcomes.anomalous)
@@ -55,6 +63,7 @@ class Evaluation:
         self.classes |= other.classes
         self.outcomes |= other.outcomes
         self.errors += other.errors
+        self.notes += other.notes
 
     @property
     def mean(self) -> dict[str, float]:
@@ -92,6 +101,7 @@ class Evaluation:
         if not hosts.is_first():
             return
         write_json(folder / "metrics.json", self.metrics)
+        note = " ".join([note, *self.notes])
         tally, figures = Tally(), self.gallery.figures() | (more or {})
         for name, outcomes in self.outcomes.items():
             for entry in zip(
@@ -101,49 +111,86 @@ class Evaluation:
         Report(calibrations, figures, tally, self.table(), self.errors, note, linked, self.timelines).write(
             folder
         )
-        log.info("Wrote %s and report.html", folder / "metrics.json")
 
 
 def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
     """The sample's mask at the size of the comparison, or None for a defect that has none."""
     shape = metrics.MAP_SIDE, metrics.MAP_SIDE
-    if sample.mask is None:
+    if not sample.masks:
         return None if sample.anomalous else np.zeros(shape, bool)
-    mask = read_mask(sample.mask)
+    mask = sample.read_mask()
     if abs(np.log(mask.shape[0] * size[1] / (mask.shape[1] * size[0]))) > 0.05:
         raise UnreadableImage(
-            f"{name_of(sample.mask) or 'a mask'}: has the shape {mask.shape}, but its image {size}"
+            f"{name_of(sample.masks[0]) or 'a mask'}: has the shape {mask.shape}, but its image {size}"
         )
     return resize_map(mask, *shape) > 0.5
 
 
+def _pixel_pair(sample: Sample, verdict: Prediction) -> list[np.ndarray] | str | None:
+    """The map and the truth at the size of the comparison, or why the mask is of no use."""
+    try:
+        truth = _truth(sample, verdict.size)
+    except UnreadableImage as error:
+        return str(error)
+    if truth is None:
+        return None
+    return [resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth]
+
+
+def _note_learnt(name: str, learnt: list[Sample], result: Evaluation) -> None:
+    for anomalous, text in (
+        (False, "good images were trained on, so they prove nothing and are left out"),
+        (True, "defective images were trained on as good; train again without them"),
+    ):
+        if some := [sample for sample in learnt if sample.anomalous == anomalous]:
+            example = f" (such as {path})" if (path := name_of(some[0].image)) else ""
+            result.note(f"{name}: {len(some)} {text}{example}")
+
+
+def _note_low_scores(name: str, is_low: list[bool], result: Evaluation) -> None:
+    """A scaled or compressed copy of a training image has other pixels, but still scores too well."""
+    if sum(is_low) >= 5 and sum(is_low) > len(is_low) / 2:
+        result.note(
+            f"{name}: {sum(is_low)} of {len(is_low)} good images score lower than any in calibration. If "
+            "they are copies of training images, the false-alarm rate here is too low"
+        )
+
+
 def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluation) -> None:
     """Adds one class to `result`."""
+    masked = any(sample.masks for sample in samples)
 
-    def compare(place: int, _: np.ndarray, verdict: Prediction) -> list[np.ndarray] | str | None:
-        """The map and the truth at the size of the comparison, or why the mask is of no use."""
-        try:
-            truth = _truth(samples[place], verdict.size)
-        except UnreadableImage as error:
-            return str(error)
-        if truth is None:
-            return None
-        return [resize_map(resize_map(verdict.coarse_map, *verdict.size), *truth.shape), truth]
+    def examine(place: int, pixels: np.ndarray, verdict: Prediction) -> list[Any]:
+        pair = _pixel_pair(samples[place], verdict) if masked else None
+        return [model.has_learnt(pixel_digest(pixels)), pair]
 
-    pixels, rows = metrics.PixelMetrics(), []
-    masked = any(sample.mask is not None for sample in samples)
-    findings = sweep(model, [sample.image for sample in samples], compare if masked else None)
+    pixels, warnings, rows, learnt, is_low = metrics.PixelMetrics(), InputWarnings(), [], [], []
+    findings = sweep(model, [sample.image for sample in samples], examine)
     for (verdict, detail), sample in zip(
         progress(findings, f"testing {name}", len(samples)), samples, strict=True
     ):
-        if isinstance(detail, str):
+        if verdict is None:
             result.errors.append(detail)
-        elif detail:
-            pixels.add(*detail)
-        if verdict:
-            rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
-            truth = detail[1] if isinstance(detail, list) else None
-            result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
+            continue
+        was_learnt, pair = detail
+        if was_learnt:
+            learnt.append(sample)
+            if not sample.anomalous:
+                continue
+        if isinstance(pair, str):
+            result.errors.append(pair)
+        elif pair:
+            pixels.add(*pair)
+        if not sample.anomalous:
+            is_low.append(verdict.score < min(model.classes[verdict.class_name].calibration.scores))
+        warnings.add(verdict)
+        rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
+        truth = pair[1] if isinstance(pair, list) else None
+        result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
+    _note_learnt(name, learnt, result)
+    _note_low_scores(name, is_low, result)
+    for text in warnings.summary():
+        result.note(text)
     scores, alarms, anomalous, *terms = np.array(rows).reshape(-1, 3 + len(model.terms)).T
     outcomes = Outcomes(scores, dict(zip(model.terms, terms, strict=True)), alarms > 0, anomalous > 0)
     result.add(name, metrics.image_metrics(scores, outcomes.anomalous) | pixels.compute(), outcomes)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads `ndimage`, which is slow, only when a mask is read.
 
 from anomaly_jax.data.images import ImageSource, name_of, read_with_alpha, resize_map, white_level
 from anomaly_jax.data.listing import images_in
@@ -30,7 +30,7 @@ def _warn_once(message: str) -> None:
 
 
 def _near(marked: np.ndarray, distance: int) -> np.ndarray:
-    return ndimage.maximum_filter(marked, 2 * distance + 1)
+    return scipy.ndimage.maximum_filter(marked, 2 * distance + 1)
 
 
 def _solid(marked: np.ndarray) -> np.ndarray:
@@ -83,8 +83,8 @@ def _white_paint(colour: np.ndarray, name: str) -> np.ndarray:
     white = 255 if colour.dtype == np.uint8 else white_level(int(colour.max()))
     darkest = colour.min(axis=-1)
     pure = darkest >= 0.98 * white
-    areas, count = ndimage.label(_solid(pure))
-    around = np.where(pure, 0, ndimage.maximum_filter(areas, 5))
+    areas, count = scipy.ndimage.label(_solid(pure))
+    around = np.where(pure, 0, scipy.ndimage.maximum_filter(areas, 5))
     fading = np.bincount(around[darkest >= 0.95 * white], minlength=count + 1)
     sharp = fading <= np.bincount(around.ravel(), minlength=count + 1) / 2
     paint = (areas > 0) & sharp[areas]
@@ -131,6 +131,15 @@ def _read(source: ImageSource, sizes: Iterable[tuple[int, int]]) -> np.ndarray:
                 "check that it was drawn for this camera"
             )
     return mask
+
+
+def check_together(name: str, mask: np.ndarray, saved: np.ndarray | None) -> None:
+    """Refuses a mask that, with the one saved in the model, would leave almost nothing of a class."""
+    if (
+        saved is not None
+        and (share := (mask | (resize_map(saved, *mask.shape) > 0)).mean()) > MAX_IGNORED_SHARE
+    ):
+        raise UserError(f"this ignore mask and the model's own would together ignore {share:.1%} of '{name}'")
 
 
 def read_ignore_masks(

@@ -12,6 +12,7 @@ from anomaly_jax import hosts
 from anomaly_jax.data.listing import entries, expand_folders
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
+from anomaly_jax.input_checks import InputWarnings
 from anomaly_jax.ownership import MASKS, OVERLAYS, PICTURES_MARKER, PREDICTIONS, outputs_in, record_file
 from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
@@ -30,7 +31,8 @@ COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "neares
 
 def _write(model: Detector, findings: Iterable[Finding], staging: Staging) -> list[str]:
     gallery, tally, errors = Gallery(model.view.white), Tally(), []
-    with table(staging.folder / PREDICTIONS, COLUMNS + model.terms) as add_row:
+    warnings = InputWarnings()
+    with table(staging.folder / PREDICTIONS, (*COLUMNS, *model.terms, "warning")) as add_row:
         for verdict, detail in findings:
             if verdict is None:
                 errors.append(detail)
@@ -38,10 +40,13 @@ def _write(model: Detector, findings: Iterable[Finding], staging: Staging) -> li
             regions, *pictures = detail
             names = path_cell(verdict.path), text_cell(verdict.class_name)
             cells = *verdict_cells(verdict), regions, verdict.nearest_normal, *pictures
-            add_row([*names, *cells, *verdict.terms.values()])
+            add_row([*names, *cells, *verdict.terms.values(), verdict.warning])
+            warnings.add(verdict)
             gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
             tally.add(verdict.class_name, verdict.score, verdict.anomalous)
-    Report(model.calibrations, gallery.figures(), tally, errors=errors).write(staging.folder)
+    if note := " ".join(warnings.summary()):
+        log.warning("%s", note)
+    Report(model.calibrations, gallery.figures(), tally, errors=errors, note=note).write(staging.folder)
     if not tally.total:
         staging.mark_empty()
     log.info("%d of %d anomalous", tally.alarms, tally.total)

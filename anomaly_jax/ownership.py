@@ -60,11 +60,14 @@ def read_run_file(folder: Path) -> dict[str, object]:
 
 
 def has_our_format(path: Path) -> bool:
-    """Whether a table or a report begins as ours do. The user may have edited it since."""
+    """Whether a table or a page begins as ours do. The user may have edited it since."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return re.match(_FIRST_BYTES[path.name], file.read(4096)) is not None
+        return (
+            re.match(_FIRST_BYTES[REPORT if path.suffix == ".html" else path.name], file.read(4096))
+            is not None
+        )
 
 
 def unrecorded_pictures(out: Path) -> set[str]:

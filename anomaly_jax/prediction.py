@@ -12,6 +12,8 @@ from anomaly_jax.data.images import resize_map
 from anomaly_jax.errors import UserError
 
 _FRINGE = 0.2
+_MOST_AREA = 0.2
+"""The share of an image that is never a speck, whether it is one region or many."""
 
 
 class Region(NamedTuple):
@@ -56,12 +58,26 @@ def segment(anomaly_map: np.ndarray, level: float) -> np.ndarray:
     return above
 
 
+def check_min_area(min_area: float, size: tuple[int, int]) -> None:
+    """Refuses a smallest defect that would let nearly any defect pass in an image of this size."""
+    if not 0 <= min_area <= _MOST_AREA * size[0] * size[1]:
+        raise UserError(
+            f"min_defect_area is {min_area:g}, but must lie from 0 to {_MOST_AREA:.0%} of the image, "
+            f"which is {int(_MOST_AREA * size[0] * size[1])} pixels at {size[1]}×{size[0]}"
+        )
+
+
 def drop_small_regions(anomaly_map: np.ndarray, level: float, min_area: float) -> np.ndarray:
-    """Lowers each region of `segment` with fewer than `min_area` pixels, and its fringe, to below `level`."""
+    """Lowers each region of `segment` with fewer than `min_area` pixels, and its fringe, to below `level`.
+
+    Nothing is lowered if the regions together cover much of the image, as those of a black frame do.
+    """
     cores, _ = label_regions(segment(anomaly_map, level))
     large = (np.bincount(cores.ravel()) >= min_area)[cores] & (cores > 0)
     labels, _ = label_regions(anomaly_map > level)
     small = (labels > 0) & ~np.isin(labels, labels[large])
+    if small.mean() > _MOST_AREA:
+        return anomaly_map
     return np.where(small, np.float32(0.999 * level), anomaly_map)
 
 
@@ -87,6 +103,8 @@ class Prediction:
     """The parts that add up to the score, if the method has any."""
     reconstruction: np.ndarray | None = field(default=None, repr=False)
     """What an autoencoder made of its input: pixels at the model's resolution, or a vector of features."""
+    warning: str = ""
+    """How the image's format differs from that of the training images, which may be why it scores so."""
 
     @property
     def anomalous(self) -> bool:

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,22 +13,24 @@ from ml_collections import ConfigDict
 
 from anomaly_jax import hosts
 from anomaly_jax.config import ConfigSource, load_config
-from anomaly_jax.data.dataset import Dataset
-from anomaly_jax.data.survey import Survey, survey
+from anomaly_jax.data.dataset import Dataset, Sample
+from anomaly_jax.data.listing import images_in
+from anomaly_jax.data.survey import Survey, short_digests, survey
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.files import write_json
+from anomaly_jax.ownership import METRICS
+from anomaly_jax.report.figures import Figure
 from anomaly_jax.report.gallery import Gallery
+from anomaly_jax.staging import staged
 from anomaly_jax.trained import Trained
-from anomaly_jax.workdir import MODEL, claim
+from anomaly_jax.workdir import LEAST_NORMAL, MODEL, claim
 
 log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound=Trained)
-
-_LEAST_NORMAL = "least_normal.json"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Job:
     gallery: Gallery
     """Takes the training images' own verdicts, which show up defects among them."""
     cache: Path | None = None
+    curated: bool = False
+    """Whether a benchmark's protocol decides the images, so that none may be left out."""
+    outliers: list[Sample] = field(default_factory=list)
+    """Takes the images that the method leaves out."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,9 @@ def fingerprint(config: ConfigDict, data: str, files: Iterable[Path] = ()) -> st
     for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
+    if (masks := config.get("ignore_mask")) and Path(masks).is_dir():
+        # A mask's name says which class it is for.
+        digest.update(ascii([path.stem for path in images_in(Path(masks))]).encode())
     return digest.hexdigest()
 
 
@@ -108,6 +117,19 @@ def model_of(
         yield model
 
 
+def write_results(
+    result: Evaluation,
+    workdir: Path,
+    model: Trained,
+    note: str = "",
+    more: dict[str, list[Figure]] | None = None,
+) -> None:
+    """Replaces the run's metrics and report."""
+    with staged(workdir, "train", tables=[METRICS]) as staging:
+        result.write(staging.folder, model.calibrations, note, more)
+    result.errors += staging.errors
+
+
 def run(
     method: Method,
     dataset: Dataset,
@@ -121,24 +143,27 @@ def run(
     Args:
         cache: a folder that several runs share, in place of the workdir, for what is slow to compute.
     """
-    images = survey(dataset.train)
+    images = survey(dataset.train, curated=dataset.curated)
     cache = (cache or workdir) if hosts.is_first() else None
     identity = fingerprint(config, images.digest, method.inputs(config))
 
     def train(folder: Path | None) -> Detector:
-        job = Job(config, images, identity, folder, Gallery(images.white), cache)
+        job = Job(config, images, identity, folder, Gallery(images.white), cache, dataset.curated)
         model = method.train(job)
+        left_out = [sample for found in images.classes.values() for sample in found.blank] + job.outliers
+        model.show_left_out(left_out, images.names(left_out), job.gallery)
         if folder:
-            write_json(folder / _LEAST_NORMAL, job.gallery.figures())
-        return replace(model, image_size=images.usual_size)
+            write_json(folder / LEAST_NORMAL, job.gallery.figures())
+        trained_on = short_digests(images.learnt_digests(left_out))
+        return replace(model, image_size=images.usual_size, trained_on=trained_on)
 
     with model_of(method.detector, train, identity, workdir, overwrite) as model:
         if workdir is None:
             return Outcome(model, Evaluation())
         result = evaluate(replace(model, cache=cache), dataset.test)
-        kept = workdir / _LEAST_NORMAL
+        kept = workdir / LEAST_NORMAL
         suspects = json.loads(kept.read_bytes()) if kept.exists() else {}
-        result.write(workdir, model.calibrations, dataset.note, suspects)
+        write_results(result, workdir, model, dataset.note, suspects)
     return Outcome(model, result)
 
 
@@ -146,6 +171,6 @@ def complete(outcome: Outcome, workdir: Path | None) -> Trained:
     """The model, unless a test file could not be read."""
     if errors := outcome.evaluation.errors:
         raise UnreadableImage(
-            f"the model is saved in {workdir}, but its metrics leave out: {'; '.join(errors)}"
+            f"the model is saved in {workdir}, but its results are not complete: {'; '.join(errors)}"
         )
     return outcome.model

@@ -14,7 +14,7 @@ from safetensors import numpy as safetensors
 from anomaly_jax.errors import UserError
 from anomaly_jax.files import delete_partial_files, write_json, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 Tree = dict[str, Any]

@@ -40,6 +40,7 @@ class Verdict(pydantic.BaseModel):  # type: ignore[name-defined]
     anomalous: bool = pydantic.Field(description="Whether the score exceeds the threshold")
     regions: list[Region] = pydantic.Field(description="The defects, the worst first")
     terms: dict[str, float] = pydantic.Field(description="The parts of the score, if the method has any")
+    warning: str = pydantic.Field(description="How the image's format differs from the training images'")
     overlay: str | None = pydantic.Field(
         description="If asked for, the image under its heat map, as a data URL"
     )
@@ -95,7 +96,7 @@ def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
     return Verdict(
         **{
             name: getattr(verdict, name)
-            for name in ("class_name", "score", "threshold", "anomalous", "terms")
+            for name in ("class_name", "score", "threshold", "anomalous", "terms", "warning")
         },
         regions=[region.as_dict() for region in verdict.regions],
         overlay=embed(overlaid(picture.pixels, verdict, model.view.white)) if overlay else None,

@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from anomaly_jax import saved_model
 from anomaly_jax.calibration import Calibration
+from anomaly_jax.data.survey import short_digests
 from anomaly_jax.errors import UserError
 from anomaly_jax.examples import EXAMPLES, Examples
 from anomaly_jax.views import Framing, View
@@ -23,6 +25,8 @@ class ProductClass:
     framing: Framing = field(default_factory=Framing)
     examples_key: str = ""
     arrays: saved_model.Tree = field(default_factory=dict, repr=False)
+    grey: bool | None = None
+    """Whether its training images were grey. None if that is unknown, or if only some were."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +49,8 @@ class Trained(ABC):
     """A folder in which to keep what is slow to compute about an input."""
     image_size: tuple[int, int] | None = None
     """The usual height and width of the training images."""
+    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The `short_digests` of the images or videos that it has learnt, by which a test can avoid them."""
 
     def __repr__(self) -> str:
         return f"<{self.method} model of {', '.join(self.classes)}>"
@@ -57,6 +63,10 @@ class Trained(ABC):
     def terms(self) -> tuple[str, ...]:
         """The names of the parts that add up to a score, if it has any."""
         return ()
+
+    def has_learnt(self, digest: bytes) -> bool:
+        """Whether the image or video with this SHA-256 of its pixels was among the training data."""
+        return bool(short_digests([digest])[0] in self.trained_on)
 
     @abstractmethod
     def fit_thresholds(self, data: Any) -> dict[str, float]:
@@ -108,6 +118,7 @@ class Trained(ABC):
                     "name": name,
                     "tiles": c.framing.tiles,
                     "examples_key": c.examples_key,
+                    "grey": c.grey,
                     **asdict(c.calibration),
                 }
             )
@@ -116,7 +127,8 @@ class Trained(ABC):
             )
         description = {"method": self.method, "run": self.run, "config": self.config.to_dict()}
         description |= {"view": asdict(self.view), "image_size": self.image_size, "classes": classes}
-        saved_model.write(Path(folder), description, {"shared": self.arrays, "classes": arrays}, overwrite)
+        stored = {"shared": self.arrays, "classes": arrays, "trained_on": self.trained_on}
+        saved_model.write(Path(folder), description, stored, overwrite)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -126,13 +138,14 @@ class Trained(ABC):
         for index, entry in enumerate(manifest["classes"]):
             name = entry.pop("name")
             rows, columns = entry.pop("tiles")
-            key = entry.pop("examples_key")
+            key, grey = entry.pop("examples_key"), entry.pop("grey", None)
             own = arrays.get("classes", {}).get(str(index), {})
             framing = Framing((rows, columns), own.pop("ignored", None))
-            classes[name] = ProductClass(Calibration(**entry), framing, key, own)
+            classes[name] = ProductClass(Calibration(**entry), framing, key, own, grey)
         config, view = ConfigDict(manifest["config"]).lock(), View(**manifest["view"])
         beside = Examples(Path(folder).resolve().parent / EXAMPLES)
         size = manifest.get("image_size")
-        return cls(
+        model = cls(
             config, view, classes, arrays["shared"], manifest["run"], beside, None, size and tuple(size)
         )
+        return replace(model, trained_on=arrays.get("trained_on", model.trained_on))

@@ -15,7 +15,7 @@ from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import Evaluation, evaluate
 from anomaly_jax.inspection import inspect_files
-from anomaly_jax.ownership import METRICS
+from anomaly_jax.ownership import METRICS, has_our_format
 from anomaly_jax.saved_model import check_vacant
 from anomaly_jax.staging import staged
 from anomaly_jax.trained import Trained
@@ -86,10 +86,20 @@ def _deploy(model: Trained, args: Namespace) -> None:
         model.export(args.out, args.size, args.grey)
 
 
+def _extend(model: Trained, args: Namespace) -> Trained:
+    # The page has photos, and so lies beside the model, which may be shared.
+    page = args.out.resolve().with_name(f"{args.out.resolve().name}-added.html")
+    if page.exists() and not has_our_format(page):
+        raise UserError(f"{page}: was not written by this program; move it, or choose another --out")
+    extended = model.extend(args.data, report=page)  # type: ignore[attr-defined]
+    log.info("Look at %s: it shows what is now taken for good", page)
+    return extended
+
+
 def _revise(model: Trained, args: Namespace) -> None:
     check_vacant(args.out, args.overwrite)
     if args.verb == "extend":
-        model = model.extend(args.data)  # type: ignore[attr-defined]
+        model = _extend(model, args)
     else:
         model = model.calibrate(
             false_alarm_rate=args.false_alarm_rate, threshold=args.threshold, data=args.data

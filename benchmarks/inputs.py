@@ -45,7 +45,7 @@ def jpegs(work: Path, size: str) -> Path:
             )
             if sample.anomalous:
                 (masks := folder / "labelled/ground_truth/bad").mkdir(parents=True, exist_ok=True)
-                Image.fromarray(sample.mask).resize((512, 512)).save(masks / f"{i}.png")
+                Image.fromarray(sample.read_mask()).resize((512, 512)).save(masks / f"{i}.png")
 
     return once(work / f"jpeg-{size}", fill)
 

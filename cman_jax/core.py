@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.calibration import Calibration, images_needed
 from anomaly_jax.errors import UserError
+from anomaly_jax.holdout import held_out
 from anomaly_jax.saved_model import Tree
 from anomaly_jax.trained import Trained
 from cman_jax.building import build
@@ -90,15 +91,13 @@ def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> 
     return {"shape": np.array(components.shape[1:]), "network": variables, "subspace": subspace._asdict()}
 
 
-def split(config: ConfigDict, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The samples to train on, and those kept back, whose share lies within `config.holdout`.
+def _held_out(config: ConfigDict, groups: np.ndarray) -> np.ndarray:
+    """Whether each sample is kept back. The share of such groups lies within `config.holdout`.
 
     With just as many as the rate needs, the threshold would be the score of a single one.
     """
-    least, most = (round(share * count) for share in config.holdout)
-    held = max(2, least, min(most, 4 * images_needed(config.false_alarm_rate)))
-    order = np.random.default_rng(config.seed).permutation(count)
-    return np.sort(order[held:]), np.sort(order[:held])
+    least, most = (round(share * len(np.unique(groups))) for share in config.holdout)
+    return held_out(groups, max(2, least, min(most, 4 * images_needed(config.false_alarm_rate))), config.seed)
 
 
 def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
@@ -128,10 +127,16 @@ class Fit(NamedTuple):
     """The samples that were kept back to calibrate."""
 
 
-def fit_calibrated(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Fit:
-    """For independent samples, each of which gets a score of its own."""
+def fit_calibrated(config: ConfigDict, samples: Samples, groups: np.ndarray, checkpoints: Path | None) -> Fit:
+    """For samples that each get a score of their own.
+
+    Args:
+        groups: the number of each sample's group of near-copies.
+    """
     count, *shape = samples.shape
-    seen, unseen = split(config, count)
+    is_held = _held_out(config, groups)
+    seen, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    unseen = np.sort(held[np.unique(groups[held], return_index=True)[1]])
     arrays = fit_core(config, _Derived((len(seen), *shape), lambda some: samples[seen[some]]), checkpoints)
     core = Core(config, arrays)
     blocks = np.array_split(np.arange(count), min(count, 1 + count * math.prod(shape) // 2**21))

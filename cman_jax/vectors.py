@@ -1,6 +1,7 @@
 """CMAN on a user's own feature vectors."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,9 @@ from anomaly_jax.views import View
 from anomaly_jax.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, CmanModel, fit_calibrated
 from cman_jax.scoring import distinct_rows
+from cman_jax.screening import find_outliers
+
+log = logging.getLogger(__name__)
 
 _NAME = "vectors"
 
@@ -67,7 +71,10 @@ class VectorModel(CmanModel):
 
 
 def _train(config: ConfigDict, rows: np.ndarray, run: str, workdir: Path | None) -> VectorModel:
-    fit = fit_calibrated(config, rows, workdir and workdir / CHECKPOINTS)
+    groups = np.arange(len(rows))
+    if (outlier := find_outliers(rows, groups, config.seed)).any():
+        log.warning("Leaving out %d vectors that are clearly unlike the others", outlier.sum())
+    fit = fit_calibrated(config, rows[~outlier], groups[~outlier], workdir and workdir / CHECKPOINTS)
     return VectorModel(
         config, View(1, rows.shape[1], 1), {_NAME: ProductClass(fit.calibration)}, fit.arrays, run
     )

@@ -11,16 +11,28 @@ from anomaly_jax.calibration import Calibration
 MIN_IMAGES = 4
 
 
+def image_scores(
+    patch_scores: np.ndarray, config: ConfigDict, ignored: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's raw score, and the level of the pixels that make it."""
+    scored = (maps.scored_map(x, config.map, 1.0, ignored) for x in patch_scores)
+    scores, levels = np.array([(x.score, x.level) for x in scored], np.float64).reshape(-1, 2).T
+    return scores, levels
+
+
 class ClassFit(NamedTuple):
     """One class's part of a head, and what that makes of the class's training images."""
 
     arrays: dict[str, Any]
     patch_scores: np.ndarray
     embeddings: np.ndarray
-    unseen: np.ndarray
-    """The images whose scores owe nothing to their own patches, and so can calibrate."""
+    calibrates: np.ndarray
+    """Whether each image's score counts towards the threshold. Such a score owes nothing to the image."""
+    outlier: np.ndarray
+    """Whether each image was left out of the bank."""
 
-    def calibrate(self, config: ConfigDict, ignored: np.ndarray | None, rate: float) -> Calibration:
-        unseen = (maps.scored_map(self.patch_scores[i], config.map, 1.0, ignored) for i in self.unseen)
-        scores, pixel_scores = zip(*((float(x.score), float(x.level)) for x in unseen), strict=True)
-        return Calibration.fit(scores, pixel_scores, rate)
+    def calibrate(
+        self, config: ConfigDict, ignored: np.ndarray | None, rate: float, one_part: bool
+    ) -> Calibration:
+        scores, levels = image_scores(self.patch_scores[self.calibrates], config, ignored)
+        return Calibration.fit(scores.tolist(), levels.tolist(), rate, one_part=one_part, robust=True)

@@ -2,14 +2,17 @@
 
 import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.data.images import WHITE_16
-from anomaly_jax.data.survey import survey
+from anomaly_jax.data.images import WHITE_16, name_of
+from anomaly_jax.data.survey import ClassImages, short_digests, survey
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
+from anomaly_jax.progress import progress
+from anomaly_jax.report.gallery import ADDED, Gallery
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, count_tiles
 from rdcfa_jax.class_fit import MIN_IMAGES
@@ -18,61 +21,135 @@ from rdcfa_jax.patches import Extractor
 
 log = logging.getLogger(__name__)
 
-_FOREIGN_SHARE = 0.25
-"""A false alarm is local. Another product has a map above 1 in more of the image than this."""
+_FOREIGN_LEVEL, _FOREIGN_SHARE = 1.3, 0.25
+"""Another product has a map above this level in this share of the image. Other light stays below it."""
 
 
-def _with_classes(model: Detector, dataset: Dataset) -> list[Sample]:
-    """Images that come without a class join the ones that they are recognised as, if they are alike."""
-    samples = dataset.train
-    if dataset.named or samples[0].class_name in model.classes:
-        return samples
-    seen = [(v.class_name, (v.coarse_map > 1).mean()) for v in model.stream([s.image for s in samples])]
-    if len(samples) >= MIN_IMAGES and np.median([share for _, share in seen]) > _FOREIGN_SHARE:
-        return samples
-    return [replace(sample, class_name=name) for sample, (name, _) in zip(samples, seen, strict=True)]
+class _Seen(NamedTuple):
+    """What the model makes of an image before it learns it."""
+
+    sample: Sample
+    name: str
+    class_name: str
+    """The class that it is recognised as."""
+    foreign: bool
+    """Whether it shows a product that the model does not know."""
+    score: float
+    threshold: float
+
+
+def _look_at(model: Detector, samples: list[Sample], gallery: Gallery, named: bool) -> list[_Seen]:
+    seen = []
+    verdicts = progress(model.stream([sample.image for sample in samples]), "inspecting", len(samples))
+    for index, (sample, verdict) in enumerate(zip(samples, verdicts, strict=True)):
+        name = name_of(sample.image) or f"the image at index {index}"
+        foreign = bool((verdict.coarse_map > _FOREIGN_LEVEL).mean() > _FOREIGN_SHARE)
+        seen.append(_Seen(sample, name, verdict.class_name, foreign, verdict.score, verdict.threshold))
+        if not named or sample.class_name in model.classes:
+            gallery.add(ADDED, replace(verdict, path=name), sample.image)
+    return seen
+
+
+def _check_named(model: Detector, seen: list[_Seen], says_good: bool) -> None:
+    """A folder's name may be wrong, and a second class of a known product would let its defects pass."""
+    for name in {image.sample.class_name for image in seen}:
+        own = [image for image in seen if image.sample.class_name == name]
+        known = [image for image in own if not image.foreign]
+        if name in model.classes:
+            for image in known:
+                if image.class_name != name and image.score <= image.threshold:
+                    raise UserError(f"{image.name}: is given as '{name}', but is a good '{image.class_name}'")
+        elif not says_good and len(known) > len(own) / 2:
+            raise UserError(
+                f"'{name}' would be a new class, but looks like '{known[0].class_name}'. To add its images "
+                f"to that class, give the folder that name. To make a new class, put them in {name}/good/"
+            )
+
+
+def _with_classes(model: Detector, dataset: Dataset, gallery: Gallery) -> list[Sample]:
+    """Images that come without a class join the ones that they are recognised as."""
+    seen = _look_at(model, dataset.train, gallery, dataset.named)
+    new_product = dataset.says_good and all(image.foreign for image in seen)
+    if dataset.named or (new_product and seen[0].sample.class_name not in model.classes):
+        _check_named(model, seen, dataset.says_good)
+        samples = dataset.train
+    elif foreign := [image for image in seen if image.foreign]:
+        raise UserError(
+            f"{foreign[0].name}: does not look like any of the classes ({', '.join(model.classes)}). If it "
+            "is good, say which class it is, old or new: put it in DIR/<class>/, or give `labels`"
+        )
+    else:
+        samples = [replace(image.sample, class_name=image.class_name) for image in seen]
+    added = [image for image, s in zip(seen, samples, strict=True) if s.class_name in model.classes]
+    for image in sorted(added, key=lambda image: -image.score / image.threshold):
+        alarmed = image.score > image.threshold
+        log.log(
+            logging.WARNING if alarmed else logging.INFO,
+            "%s: scored %.2f against the threshold %.2f of %s%s",
+            *(image.name, image.score, image.threshold, image.class_name),
+            "; it was anomalous, and from now on what it shows counts as good" if alarmed else "",
+        )
+    return samples
 
 
 def _add_images(
-    model: Detector, extractor: Extractor, product: ProductClass, samples: list[Sample]
+    model: Detector, extractor: Extractor, product: ProductClass, images: ClassImages
 ) -> ProductClass:
     calibration = product.calibration
     # More rows only lower a score, so the old threshold keeps its promise. A handful of false alarms is
     # no fair sample of good images, and would raise it.
-    rate = calibration.rate if len(samples) > len(calibration.scores) else None
+    is_larger = images.groups.max() + 1 > len(calibration.scores) and not images.one_part
+    rate = calibration.rate if is_larger else None
     fit = fit_class(
-        model.config, extractor, samples, product.framing, known=product.arrays, cross_fit=bool(rate)
+        model.config, extractor, images, product.framing, known=product.arrays, cross_fit=bool(rate)
     )
     if rate:
-        calibration = fit.calibrate(model.config, product.framing.ignored, rate)
-    return replace(product, arrays=fit.arrays, calibration=calibration)
+        calibration = fit.calibrate(model.config, product.framing.ignored, rate, images.one_part)
+    grey = product.grey if images.grey == product.grey else None
+    return replace(product, arrays=fit.arrays, calibration=calibration, grey=grey)
 
 
 def _add_class(
-    model: Detector, extractor: Extractor, samples: list[Sample], size: tuple[int, int]
-) -> ProductClass:
-    framing = Framing(count_tiles(size, model.config.view.max_tile))
-    fit = fit_class(model.config, extractor, samples, framing)
+    model: Detector, extractor: Extractor, images: ClassImages
+) -> tuple[ProductClass, list[Sample]]:
+    """The new class, and the outliers among its images."""
+    framing = Framing(count_tiles(images.size, model.config.view.max_tile))
+    fit = fit_class(model.config, extractor, images, framing)
     rates = (product.calibration.rate for product in model.classes.values())
     rate = next(filter(None, rates), model.config.false_alarm_rate)
-    return ProductClass(fit.calibrate(model.config, None, rate), framing, "", fit.arrays)
+    calibration = fit.calibrate(model.config, None, rate, images.one_part)
+    outliers = [images.samples[index] for index in np.flatnonzero(fit.outlier)]
+    return ProductClass(calibration, framing, "", fit.arrays, images.grey), outliers
 
 
-def extended_classes(model: Detector, extractor: Extractor, dataset: Dataset) -> dict[str, ProductClass]:
-    """The model's classes, with those of `dataset` added or enlarged."""
-    images = survey(_with_classes(model, dataset))
-    images.require(MIN_IMAGES, exempt=model.classes)
+def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> Detector:
+    """The model with the classes of `dataset` added or enlarged.
+
+    Args:
+        gallery: takes the images that are now taken for good, and those that were left out.
+    """
+    if dataset.test:
+        log.warning(
+            "Leaving out %d test images and defects: extend learns only good images", len(dataset.test)
+        )
+    found = survey(_with_classes(model, dataset, gallery))
+    found.require(MIN_IMAGES, exempt=model.classes)
     white = model.view.white or WHITE_16
-    if images.white and images.white < white // 4:
+    if found.white and found.white < white // 4:
         raise UserError(
-            f"these 16-bit images reach at most {images.white}, but white is {white} for this model; "
+            f"these 16-bit images reach at most {found.white}, but white is {white} for this model; "
             "scale them to that, or train a model of their own"
         )
-    classes = dict(model.classes)
-    for name, samples in images.classes.items():
-        log.info("%s: %s %d images", name, "adding" if name in classes else "a new class of", len(samples))
+    classes, left_out = dict(model.classes), [s for images in found.classes.values() for s in images.blank]
+    for name, images in found.classes.items():
+        action = "adding" if name in classes else "a new class of"
+        log.info("%s: %s %d images", name, action, len(images.samples))
         if name in classes:
-            classes[name] = _add_images(model, extractor, classes[name], samples)
+            classes[name] = _add_images(model, extractor, classes[name], images)
         else:
-            classes[name] = _add_class(model, extractor, samples, images.sizes[name])
-    return classes
+            classes[name], outliers = _add_class(model, extractor, images)
+            left_out += outliers
+    trained_on = np.union1d(model.trained_on, short_digests(found.learnt_digests(left_out)))
+    extended = replace(model, classes=classes, trained_on=trained_on)
+    extended.show_left_out(left_out, found.names(left_out), gallery)
+    return extended

@@ -1,11 +1,12 @@
 """A trained RD-CFA model."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
@@ -17,11 +18,14 @@ from anomaly_jax.data.images import ImageSource
 from anomaly_jax.data.sources import Data, read_dataset
 from anomaly_jax.detector import Detector, Finish, Picture, in_batches
 from anomaly_jax.errors import UserError
-from anomaly_jax.ignore import read_ignore_masks
-from anomaly_jax.prediction import Prediction, check_finite, drop_small_regions
+from anomaly_jax.ignore import check_together, read_ignore_masks
+from anomaly_jax.prediction import Prediction, check_finite, check_min_area, drop_small_regions
+from anomaly_jax.report.gallery import Gallery
+from anomaly_jax.report.page import Report
+from anomaly_jax.report.tally import Tally
 from anomaly_jax.views import Framing
 from rdcfa_jax.closed_form.head import ClosedFormHead
-from rdcfa_jax.extension import extended_classes
+from rdcfa_jax.extension import extend
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.patches import Extractor
 
@@ -34,6 +38,7 @@ class Observation(NamedTuple):
     class_name: str
     patch_scores: Float[np.ndarray, "h w"]
     embedding: np.ndarray
+    warning: str = ""
 
 
 class Head(Protocol):
@@ -62,6 +67,12 @@ class Model(Detector):
             return LearnedHead(self.config, self.arrays["head"], own, self.extractor.widths)
         return ClosedFormHead(self.config, own)
 
+    @cached_property
+    def _region_levels(self) -> dict[str, float]:
+        """Regions are measured at the pixel threshold of training, so that `calibrate` changes no score."""
+        rate = self.config.false_alarm_rate
+        return {name: c.at_rate(rate).pixel_threshold for name, c in self.calibrations.items()}
+
     def _on_each(self, function: Partial, items: list[Any]) -> list[np.ndarray]:
         return devices.at_once(function, items + items[:1] * (self.extractor.batch_size - len(items)))
 
@@ -78,7 +89,14 @@ class Model(Detector):
             grids = [self.extractor.framed(wholes[i], batch[i].pixels, framing).grids for i in members]
             scores |= dict(zip(members, self._on_each(self.head.scorer(name), grids), strict=False))
         return [
-            Observation(p.path, p.pixels.shape[:2], found[i], scores[i], np.asarray(wholes[i].embedding))
+            Observation(
+                p.path,
+                p.pixels.shape[:2],
+                found[i],
+                scores[i],
+                np.asarray(wholes[i].embedding),
+                self.input_warning(p, found[i]),
+            )
             for i, p in enumerate(batch)
         ]
 
@@ -96,12 +114,15 @@ class Model(Detector):
         values = np.asarray(scored.values)
         check_finite(values, seen.path)
         if min_area:
+            check_min_area(min_area, seen.size)
             area = min_area * values.size / math.prod(seen.size)
-            values = drop_small_regions(values, calibration.pixel_threshold, area)
+            values = drop_small_regions(values, self._region_levels[seen.class_name], area)
             score = min(score, float(values.max()))
         nearest = self.examples.nearest(product.examples_key, seen.embedding) if self.examples else None
         thresholds = calibration.threshold, calibration.pixel_threshold
-        return Prediction(score, *thresholds, seen.class_name, seen.size, values, seen.path, nearest)
+        return Prediction(
+            score, *thresholds, seen.class_name, seen.size, values, seen.path, nearest, warning=seen.warning
+        )
 
     def verdicts(
         self,
@@ -116,6 +137,8 @@ class Model(Detector):
             min_defect_area: replaces the model's smallest defect, in the image's own pixels.
         """
         ignored = read_ignore_masks(ignore_mask, self.classes)
+        for name, mask in ignored.items():
+            check_together(name, mask, self.classes[name].framing.ignored)
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
 
         def inspect(batch: list[Picture]) -> list[Prediction]:
@@ -138,15 +161,31 @@ class Model(Detector):
         cases = [partial(as_class, *entry) for entry in enumerate(self.classes)]
         return jax.lax.switch(self.head.recogniser()(whole), cases)
 
-    def extend(self, data: Data, labels: Iterable[object] | None = None) -> "Model":
+    def extend(
+        self,
+        data: Data,
+        labels: Iterable[object] | None = None,
+        *,
+        report: str | os.PathLike[str] | None = None,
+    ) -> "Model":
         """A model that also knows these good images, in time that depends on them alone.
 
-        Images of a known class are added to it, and any other name makes a new class. Images without
-        a class join the ones that they are recognised as, unless they show another product.
+        Each image's score is logged first, as a defect among them would pass from now on.
+
+        Args:
+            data: a folder, or good images. Images without a class join the ones that they are
+                recognised as.
+            labels: the class of each image in a list. A name that is not known makes a new class.
+            report: an HTML file to write, which shows what is now taken for good.
         """
         if self.config.descriptor.fit != "closed_form":
             raise UserError(
                 "this model cannot be extended, as one descriptor was trained for all its classes; "
                 "train it again with the new images, or use the inspection config"
             )
-        return replace(self, classes=extended_classes(self, self.extractor, read_dataset(data, labels)))
+        gallery = Gallery(self.view.white)
+        model = cast(Model, extend(self, self.extractor, read_dataset(data, labels), gallery))
+        if report:
+            note = "If a picture below shows a defect, remove that image, and extend the earlier model again."
+            Report(model.calibrations, gallery.figures(), Tally(), note=note).write_to(Path(report))
+        return model

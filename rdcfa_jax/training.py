@@ -14,14 +14,17 @@ from anomaly_jax.calibration import images_needed
 from anomaly_jax.checkpoints import Checkpoints
 from anomaly_jax.data.images import name_of, read_image
 from anomaly_jax.examples import EXAMPLES, Examples
+from anomaly_jax.holdout import held_out
 from anomaly_jax.ignore import read_ignore_masks
+from anomaly_jax.prediction import check_min_area
 from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import LEAST_NORMAL
 from anomaly_jax.run import Job
+from anomaly_jax.screening import screen
 from anomaly_jax.trained import ProductClass
 from anomaly_jax.views import Framing, View, count_tiles
 from anomaly_jax.workdir import CHECKPOINTS
-from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit
+from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, image_scores
 from rdcfa_jax.closed_form.fitting import fit_class
 from rdcfa_jax.feature_cache import Shot, cache_features, cached, feature_records
 from rdcfa_jax.learned.fitting import Trainer
@@ -36,11 +39,15 @@ def _fit_by_gradient(
     job: Job, extractor: Extractor, framings: dict[str, Framing]
 ) -> tuple[dict[str, Any], Iterator[ClassFit]]:
     """φ is shaped by every image that it trains on, so some are held out to calibrate it."""
-    config, classes = job.config, job.images.classes
+    config, images = job.config, job.images.classes
+    classes = {name: found.samples for name, found in images.items()}
     starts = np.cumsum([0, *map(len, classes.values())])[:-1]
-    orders = [np.random.default_rng(config.seed).permutation(len(samples)) for samples in classes.values()]
-    held = [max(2, min(images_needed(config.false_alarm_rate), len(order) // 4)) for order in orders]
-    members = [start + np.sort(order[n:]) for start, order, n in zip(starts, orders, held, strict=True)]
+    needed = images_needed(config.false_alarm_rate)
+    held = [
+        held_out(found.groups, max(2, min(needed, (found.groups.max() + 1) // 4)), config.seed)
+        for found in images.values()
+    ]
+    members = [start + np.flatnonzero(~unseen) for start, unseen in zip(starts, held, strict=True)]
     shots = [Shot(partial(read_image, s.image), framings[name]) for name in classes for s in classes[name]]
     records = hosts.in_shares(partial(feature_records, extractor), shots)
     with cache_features(records, len(shots), job.workdir) as store:
@@ -52,12 +59,17 @@ def _fit_by_gradient(
             features = cached(store, record)
             return [np.asarray(head.scorer(name)(features.grids)), np.asarray(features.embedding)]
 
-        for name, arrays, start, order, n in zip(classes, own, starts, orders, held, strict=True):
+        for name, arrays, start, unseen in zip(classes, own, starts, held, strict=True):
             rows = hosts.in_shares(
-                partial(devices.spread, partial(score, name)), range(start, start + len(order))
+                partial(devices.spread, partial(score, name)), range(start, start + len(unseen))
             )
-            scores, embeddings = zip(*progress(rows, f"calibrating {name}", len(order)), strict=True)
-            fits.append(ClassFit(arrays, np.stack(scores), np.stack(embeddings), order[:n]))
+            scores, embeddings = map(
+                np.stack, zip(*progress(rows, f"calibrating {name}", len(unseen)), strict=True)
+            )
+            calibrates, outlier = np.zeros((2, len(unseen)), bool)
+            raw, _ = image_scores(scores[unseen], config, framings[name].ignored)
+            outlier[unseen], calibrates[unseen] = screen(raw, images[name].groups[unseen])
+            fits.append(ClassFit(arrays, scores, embeddings, calibrates, outlier))
     return shared, iter(fits)
 
 
@@ -73,7 +85,7 @@ def _fit_in_closed_form(job: Job, extractor: Extractor, framings: dict[str, Fram
     def fit(name: str) -> dict[str, Any]:
         log.info("%s: fitting", name)
         return fit_class(
-            job.config, extractor, job.images.classes[name], framings[name], job.workdir
+            job.config, extractor, job.images.classes[name], framings[name], folder=job.workdir
         )._asdict()
 
     for number, result in enumerate(hosts.in_shares(partial(map, fit), names[done:], 1), start=done + 1):
@@ -90,10 +102,25 @@ def _fit_view(job: Job, framings: dict[str, Framing]) -> View:
     return View.fit(options.size, aspects if options.keep_aspect else [1], stride, job.images.white)
 
 
+def _show_learnt(job: Job, model: Model, name: str, fit: ClassFit) -> None:
+    """Keeps thumbnails of a class's images, and gives the report those that look least normal."""
+    if not job.workdir:
+        return
+    found, learnt = job.images.classes[name], np.flatnonzero(~fit.outlier)
+    images = [found.samples[index].image for index in learnt]
+    key = model.classes[name].examples_key
+    Examples(job.workdir / EXAMPLES).write(key, images, fit.embeddings[learnt], model.view.white)
+    for index, image in zip(learnt, images, strict=True):
+        seen = Observation(name_of(image), found.size, name, fit.patch_scores[index], fit.embeddings[index])
+        job.gallery.add(LEAST_NORMAL, model.judge(seen), image)
+
+
 def train(job: Job) -> Model:
     config, images = job.config, job.images
     images.require(MIN_IMAGES)
-    ignored = read_ignore_masks(config.ignore_mask, images.classes)
+    ignored = read_ignore_masks(config.ignore_mask, images.classes, sizes=images.sizes)
+    for size in images.sizes.values():
+        check_min_area(config.min_defect_area, size)
     framings = {
         name: Framing(count_tiles(size, config.view.max_tile), ignored.get(name))
         for name, size in images.sizes.items()
@@ -106,17 +133,14 @@ def train(job: Job) -> Model:
     else:
         fits = _fit_in_closed_form(job, extractor, framings)
 
-    classes: dict[str, ProductClass] = {}
-    model = Model(config, view, classes, shared, job.run)
-    for (name, samples), fit in zip(images.classes.items(), fits, strict=True):
+    classes, fitted = {}, dict(zip(images.classes, fits, strict=True))
+    for name, fit in fitted.items():
+        found = images.classes[name]
         key = hashlib.sha256(ascii((job.run, name)).encode()).hexdigest()[:12]
-        calibration = fit.calibrate(config, ignored.get(name), config.false_alarm_rate)
-        classes[name] = ProductClass(calibration, framings[name], key, fit.arrays)
-        if job.workdir:
-            Examples(job.workdir / EXAMPLES).write(
-                key, [s.image for s in samples], fit.embeddings, view.white
-            )
-            for sample, scores, embedding in zip(samples, fit.patch_scores, fit.embeddings, strict=True):
-                seen = Observation(name_of(sample.image), images.sizes[name], name, scores, embedding)
-                job.gallery.add(LEAST_NORMAL, model.judge(seen), sample.image)
+        calibration = fit.calibrate(config, ignored.get(name), config.false_alarm_rate, found.one_part)
+        classes[name] = ProductClass(calibration, framings[name], key, fit.arrays, found.grey)
+        job.outliers.extend(found.samples[index] for index in np.flatnonzero(fit.outlier))
+    model = Model(config, view, classes, shared, job.run)
+    for name, fit in fitted.items():
+        _show_learnt(job, model, name, fit)
     return model

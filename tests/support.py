@@ -78,7 +78,7 @@ def write_dataset(dataset, root):
         kind = "flaw" if sample.anomalous else "good"
         save(root / sample.class_name / f"test/{kind}/{i}.png", sample.image)
         if sample.anomalous:
-            save(root / sample.class_name / f"ground_truth/{kind}/{i}_mask.png", sample.mask)
+            save(root / sample.class_name / f"ground_truth/{kind}/{i}_mask.png", sample.read_mask())
     return root
 
 
@@ -157,3 +157,16 @@ def street(seed, length=60, runner=range(0)):
         for t in shown:
             frames[t, top : top + 24][:, (start + speed * t + np.arange(16)) % 128] = figure
     return frames.clip(0, 255).astype(np.uint8)
+
+
+def stone(seed):
+    """A texture, of which each seed is another piece."""
+    grain = np.random.default_rng(seed).integers(60, 200, (32, 32), np.uint8)
+    return np.asarray(Image.fromarray(grain).resize((128, 128), Image.Resampling.BICUBIC))
+
+
+def shots(image, count, shift=0):
+    """Photos of one part, with the camera's noise. The part moves by up to `shift` pixels."""
+    random = np.random.default_rng(int(image.sum()))
+    moved = (np.roll(image, random.integers(-shift, shift + 1, 2), (0, 1)) for _ in range(count))
+    return [(x + random.normal(0, 2, x.shape)).clip(0, 255).astype(np.uint8) for x in moved]

@@ -3,7 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from anomaly_jax.data.images import ImageSource
+import numpy as np
+
+from anomaly_jax.data.images import ImageSource, name_of, read_mask
+from anomaly_jax.errors import UnreadableImage
 
 UNNAMED = "part"
 """The class of images that come with no name."""
@@ -16,7 +19,15 @@ class Sample:
     image: ImageSource
     class_name: str
     anomalous: bool = False
-    mask: ImageSource | None = None
+    masks: tuple[ImageSource, ...] = ()
+    """Each marks some of its defects."""
+
+    def read_mask(self) -> np.ndarray:
+        """Where any of its masks is marked. It must have one."""
+        first, *others = map(read_mask, self.masks)
+        if any(other.shape != first.shape for other in others):
+            raise UnreadableImage(f"{name_of(self.masks[0])}: the masks of this image differ in size")
+        return np.any([first, *others], axis=0)
 
 
 @dataclass
@@ -29,6 +40,10 @@ class Dataset:
     """Whether the user named the classes, rather than handing over one lot of images."""
     note: str = ""
     """What a reader of the results should know about the data."""
+    says_good: bool = True
+    """Whether the user said that each class's images are good, rather than only naming its folder."""
+    curated: bool = False
+    """Whether a benchmark's protocol decides the training images, so that none may be left out."""
 
     def describe(self) -> list[str]:
         """A line per class, with its counts."""

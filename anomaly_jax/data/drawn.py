@@ -63,7 +63,7 @@ def _photograph(name: str, random: Random, defect: int | None = None) -> Sample:
         image.paste(colour, mask=mask)
     pixels = np.asarray(image.reduce(2).filter(ImageFilter.GaussianBlur(0.6))) * random.normal(1, 0.02)
     pixels = (pixels + random.normal(0, 2.5, (*pixels.shape[:2], 1))).clip(0, 255).astype(np.uint8)
-    return Sample(pixels, name, mask is not None, mask and np.asarray(mask.reduce(2)) > 127)
+    return Sample(pixels, name, mask is not None, (np.asarray(mask.reduce(2)) > 127,) if mask else ())
 
 
 def drawn_parts(train: int = 100, test: int = 12, names: Iterable[str] = tuple(_PARTS)) -> Dataset:

@@ -21,6 +21,7 @@ from anomaly_jax.out_of_memory import is_out_of_memory
 MAX_PIXELS = 160_000_000
 """The largest industrial sensors have 151 million."""
 WHITE_16 = 65535
+_DARK_NOISE = 256
 
 _REASONS: dict[type, str] = {
     Image.UnidentifiedImageError: "damaged, or not in a format that Pillow opens",
@@ -94,12 +95,13 @@ def _from_pil(image: Image.Image) -> np.ndarray:
 
 def _unsigned(pixels: np.ndarray) -> np.ndarray:
     """Keeps each value. To shift only the images that have negative ones would change their brightness."""
-    if pixels.min() < 0:
+    # Subtracting a dark frame leaves a little noise below zero.
+    if pixels.min() < -_DARK_NOISE:
         raise ValueError(
             f"it has negative values, down to {pixels.min()}, but black is 0; add one fixed offset to "
             "all images of this camera, and save them as unsigned 16-bit"
         )
-    return pixels.astype(np.uint16) if pixels.max() <= WHITE_16 else pixels
+    return pixels.clip(min=0).astype(np.uint16) if pixels.max() <= WHITE_16 else pixels
 
 
 def _from_array(array: np.ndarray) -> np.ndarray:

@@ -50,7 +50,9 @@ class Labelled(NamedTuple):
             train, good = shuffled[:kept], shuffled[kept:]
             others = [others[i] for i in random.permutation(len(others))[: len(good)]]
         test = [Sample(image, name) for image in good] + [Sample(image, name, True) for image in others]
-        return Dataset([Sample(image, name) for image in train], test, note=f"Protocol {protocol}.")
+        return Dataset(
+            [Sample(image, name) for image in train], test, note=f"Protocol {protocol}.", curated=True
+        )
 
 
 def _group(images: np.ndarray, labels: np.ndarray, names: tuple[str, ...] = ()) -> Classes:

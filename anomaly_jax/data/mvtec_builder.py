@@ -10,7 +10,7 @@ from PIL import Image
 
 from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.downloads import DOWNLOADS, fetch
-from anomaly_jax.data.images import read_image, read_mask
+from anomaly_jax.data.images import read_image
 from anomaly_jax.data.sources import read_dataset
 from anomaly_jax.extras import import_extra
 
@@ -69,7 +69,7 @@ class MvtecAd(tfds.core.GeneratorBasedBuilder):  # type: ignore[name-defined]
     def _generate_examples(self, samples: list[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, sample in enumerate(samples):
             pixels = read_image(sample.image)
-            mask = np.zeros(pixels.shape[:2], bool) if sample.mask is None else read_mask(sample.mask)
+            mask = sample.read_mask() if sample.masks else np.zeros(pixels.shape[:2], bool)
             yield (
                 index,
                 {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from anomaly_jax.data.dataset import Dataset, Sample, by_class
-from anomaly_jax.data.folders import name_role
+from anomaly_jax.data.folder_names import name_role
 from anomaly_jax.data.images import Encoded
 from anomaly_jax.data.labelled import Labelled
 from anomaly_jax.data.records import read_records
@@ -72,8 +72,8 @@ def _samples(tfds: Any, builder: Any, split: str, source: str) -> Iterator[tuple
         fields, name = _fields(record), f"{source}/{split}/{index}"
         product, kind = text(fields, "product"), text(fields, label)
         bad = bool(kind and (name_role(kind) != "good" if product else name_role(kind) == "defect"))
-        mask = Encoded(f"{name}/mask", partial(_file, record, "mask")) if bad and "mask" in fields else None
-        sample = Sample(Encoded(name, partial(_file, record, image)), product or builder.name, bad, mask)
+        masks = (Encoded(f"{name}/mask", partial(_file, record, "mask")),) if bad and "mask" in fields else ()
+        sample = Sample(Encoded(name, partial(_file, record, image)), product or builder.name, bad, masks)
         yield sample, None if product else kind
 
 

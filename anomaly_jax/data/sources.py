@@ -33,8 +33,9 @@ def _read(data: Data, labels: Iterable[object] | None, for_testing: bool) -> Dat
         names = [UNNAMED] * len(images) if labels is None else [str(label) for label in labels]
         if len(names) != len(images):
             raise UserError(f"there are {len(images)} images but {len(names)} class labels")
+        named = labels is not None
         samples = [Sample(image, name) for image, name in zip(images, names, strict=True)]
-        return Dataset(test=samples) if for_testing else Dataset(train=samples, named=labels is not None)
+        return Dataset(test=samples) if for_testing else Dataset(samples, named=named, says_good=named)
     if labels is not None:
         raise UserError("class labels go with a list of images; a folder's classes are its subfolders")
     if isinstance(data, Dataset):

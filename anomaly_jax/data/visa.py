@@ -38,6 +38,6 @@ def read_visa(root: Path) -> Dataset:
                 f"then an image; found {','.join(row)!r}"
             )
         anomalous = kind[1] == "anomaly"
-        sample = Sample(root / image, name, anomalous, root / mask if mask and anomalous else None)
+        sample = Sample(root / image, name, anomalous, (root / mask,) if mask and anomalous else ())
         (data.train if kind[0] == "train" else data.test).append(sample)
     return data

@@ -90,5 +90,6 @@ def figure(
         "threshold": verdict.threshold,
         "anomalous": verdict.anomalous,
         "terms": verdict.terms,
+        "warning": verdict.warning,
         "panels": {title: embed(panel) for title, panel in panels.items()},
     }

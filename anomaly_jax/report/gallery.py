@@ -13,7 +13,10 @@ FALSE_ALARMS, MISSES = "Worst false alarms", "Worst misses"
 FOUND, PASSED = "Defects found", "Good ones passed"
 ANOMALOUS, NEAR = "Most anomalous", "Passed, nearest to the threshold"
 LEAST_NORMAL = "Training images that look least normal"
-_PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2, LEAST_NORMAL: 5}
+LEFT_OUT = "Left out of training, as they look least normal by far"
+ADDED = "Now taken for good, with the verdicts from before, the worst first"
+_PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2}
+_PER_CLASS |= {ADDED: 30, LEFT_OUT: 30, LEAST_NORMAL: 5}
 _PER_SECTION = 30
 
 

@@ -31,6 +31,9 @@ class Report(NamedTuple):
 
     def write(self, folder: Path) -> None:
         """Writes `report.html`, one file that needs no network."""
+        self.write_to(folder / "report.html")
+
+    def write_to(self, file: Path) -> None:
         thresholds = {name: calibration.threshold for name, calibration in self.calibrations.items()}
         page = render("report.html", **self._asdict(), thresholds=thresholds)
-        write_whole(folder / "report.html", page.encode(errors="replace"))
+        write_whole(file, page.encode(errors="replace"))

@@ -1,5 +1,6 @@
 """Measures a model on videos whose frames have labels."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,17 +25,23 @@ def scaled_per_video(terms: np.ndarray, weights: Sequence[float]) -> np.ndarray:
 
 
 def _score(model: VideoDetector, video: Video, result: Evaluation) -> tuple[np.ndarray, np.ndarray]:
-    """A row of the score and its terms for each frame, and the labels."""
+    """A row of the score and its terms for each frame, and the labels. Learnt frames are left out."""
 
     def section(verdict: FramePrediction) -> str:
         labelled = video.labels is not None and video.labels[verdict.frame : verdict.frame + 1].any()
         return section_of(bool(labelled), verdict.anomalous)
 
     kept = VideoLog(model, video)
-    rows = [(verdict.score, *verdict.terms.values()) for _, verdict in kept.watch(section)]
+    rows, digest = [], hashlib.sha256()
+    for frame, verdict in kept.watch(section):
+        rows.append((verdict.score, *verdict.terms.values()))
+        digest.update(np.ascontiguousarray(frame).data)
     labels = labels_of(video, len(rows))
     result.gallery.merge(kept.gallery)
     result.timelines.append(kept.timeline.plot(labels))
+    if model.has_learnt(digest.digest()):
+        result.note(f"{video.name}: was trained on, so its normal frames prove nothing and are left out")
+        return np.array(rows)[labels], labels[labels]
     return np.array(rows), labels
 
 
@@ -46,7 +53,7 @@ def evaluate(model: VideoDetector, videos: Sequence[Video]) -> Evaluation:
             scored.append(_score(model, video, result))
         except UserError as error:
             result.errors.append(str(error))
-    if scored:
+    if scored := [(rows, labels) for rows, labels in scored if len(labels)]:
         [(name, calibration)] = model.calibrations.items()
         table, anomalous = map(np.concatenate, zip(*scored, strict=True))
         weights = [model.config.score[term] for term in model.terms]

@@ -35,6 +35,8 @@ class Survey(NamedTuple):
     sizes: list[tuple[int, int]]
     white: int | None
     digest: str
+    digests: list[bytes]
+    """The SHA-256 of each video's frames."""
 
 
 def runs(flags: np.ndarray) -> list[tuple[int, int]]:
@@ -64,7 +66,7 @@ def survey(videos: Sequence[Video]) -> Survey:
         stretches += [Stretch(video, start, stop) for start, stop in normal]
         sizes.append(frame.shape[:2])
     whole = hashlib.sha256(repr(digests).encode()).hexdigest()
-    return Survey(stretches, sizes, white_level(peak) if peak >= 0 else None, whole)
+    return Survey(stretches, sizes, white_level(peak) if peak >= 0 else None, whole, list(digests))
 
 
 def read_stretches(stretches: Sequence[Stretch]) -> Iterator[Iterator[np.ndarray]]:

@@ -40,7 +40,20 @@ class ImageModel(CmanModel, Detector):
             check_finite(score, path)
             nearest = self.examples.nearest(product.examples_key, seen.z[i]) if self.examples else None
             draw = partial(self._draw, tracers[i](x_hat, seen.pull[i]))
-            verdicts.append(Prediction(score, *thresholds, name, size, draw, path, nearest, terms, x_hat))
+            verdicts.append(
+                Prediction(
+                    score,
+                    *thresholds,
+                    name,
+                    size,
+                    draw,
+                    path,
+                    nearest,
+                    terms,
+                    x_hat,
+                    self.input_warning(batch[i], name),
+                )
+            )
         return verdicts
 
     def verdicts(self, pictures: Iterable[Picture]) -> Iterator[Prediction]:

@@ -19,6 +19,7 @@ from anomaly_jax.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, fit_calibrated
 from cman_jax.images.inputs import Inputs, fit_view, frozen_arrays, inputs_of
 from cman_jax.images.model import ImageModel
+from cman_jax.screening import find_outliers
 
 POOLED = "all"
 """The one class of a model that learnt from several."""
@@ -45,21 +46,37 @@ def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageMo
     return replace(model, arrays=arrays, classes={name: replace(product, calibration=calibration)})
 
 
+def _outliers(job: Job, store: FeatureStore) -> np.ndarray:
+    """Whether each image is unlike the others of its own class, as classes differ in how much they vary."""
+    flags: list[bool] = []
+    for found in job.images.classes.values():
+        own = Rows(store, len(flags) + np.arange(len(found.samples)))
+        flags += find_outliers(own, found.groups, job.config.seed).tolist()
+    return np.array(flags)
+
+
 def train(job: Job) -> ImageModel:
     config, survey = job.config, job.images.pooled(POOLED)
     survey.require(MIN_SAMPLES)
-    [(name, members)] = survey.classes.items()
-    images = [sample.image for sample in members]
+    [(name, found)] = survey.classes.items()
+    images = [sample.image for sample in found.samples]
     view = fit_view(config, list(job.images.sizes.values()), survey.white)
     frozen = frozen_arrays(config)
     with FeatureStore(len(images), job.workdir) as store:
         for sample in read_samples(inputs_of(config, view, frozen, job.cache), view, images):
             store.append([sample])
-        samples = Rows(store, np.arange(len(images)))
-        fit = fit_calibrated(config, samples, job.workdir and job.workdir / CHECKPOINTS)
+        outlier = np.zeros(len(images), bool) if job.curated else _outliers(job, store)
+        learnt = np.flatnonzero(~outlier)
+        fit = fit_calibrated(
+            config, Rows(store, learnt), found.groups[learnt], job.workdir and job.workdir / CHECKPOINTS
+        )
 
+    job.outliers.extend(found.samples[index] for index in np.flatnonzero(outlier))
+    images = [images[index] for index in learnt]
     arrays, key = {**fit.arrays, **frozen, "map_gain": np.float32(1)}, job.run[:12]
-    classes = {name: ProductClass(fit.calibration, examples_key=key)}
+    calibration = replace(fit.calibration, one_part=found.one_part)
+    grey = found.grey if config.input == "features" or config.view.channels == 3 else None
+    classes = {name: ProductClass(calibration, examples_key=key, grey=grey)}
     model = ImageModel(config, view, classes, arrays, job.run, cache=job.cache)
     model = _with_map_scale(model, [images[i] for i in fit.unseen[:_MAPS]])
     if job.workdir:

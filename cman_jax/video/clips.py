@@ -7,7 +7,6 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anomaly_jax.extras import import_extra
 from anomaly_jax.views import View
 from cman_jax.images.inputs import mix_channels
 from cman_jax.video.pieces import Piece
@@ -17,12 +16,18 @@ _DIFFERENCE, _DILATIONS = 128 / 255, 5
 
 def foregrounds(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Blacks out what matches the background that a mixture of Gaussians has learnt so far."""
-    cv2 = import_extra("cv2", "video")
+    import cv2  # slow to import
+
     mixture = cv2.createBackgroundSubtractorMOG2()
     for frame in frames:
         mixture.apply(np.rint(255 * frame.clip(0, 1)).astype(np.uint8))
         differs = np.abs(frame - mixture.getBackgroundImage() / np.float32(255)).sum(axis=-1) > _DIFFERENCE
-        yield frame * cv2.dilate(differs.astype(np.uint8), None, iterations=_DILATIONS)[..., None]
+        yield (
+            frame
+            * cv2.dilate(differs.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=_DILATIONS)[
+                ..., None
+            ]
+        )
 
 
 class Clips:

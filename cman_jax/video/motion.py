@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from anomaly_jax.extras import import_extra
 from anomaly_jax.views import View
 from cman_jax.video.pieces import Piece
 
@@ -30,7 +29,9 @@ class Motion:
     """Describes a place by the optical flow in it and around it, and by where it is."""
 
     def __init__(self, config: ConfigDict, view: View) -> None:
-        self._cv2, self._view = import_extra("cv2", "video"), view
+        import cv2  # slow to import
+
+        self._cv2, self._view = cv2, view
         self._gap, self._smoothing = config.motion.gap, config.motion.smoothing
         self.grid = view.height // CELL, view.width // CELL
         self._count = min(config.motion.places, self.grid[0] * self.grid[1])
@@ -73,7 +74,7 @@ class Motion:
         return Piece(span, samples, cells, activity[cells] + 1e-3)
 
     def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Piece]:
-        flow = self._cv2.DISOpticalFlow_create(self._cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        flow = self._cv2.DISOpticalFlow.create(self._cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         flow.setFinestScale(1)
         recent: deque[np.ndarray] = deque(maxlen=2 * self._gap + 1)
         count = 0

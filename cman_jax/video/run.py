@@ -6,7 +6,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from anomaly_jax.evaluation import Evaluation
-from anomaly_jax.run import Outcome, fingerprint, model_of
+from anomaly_jax.run import Outcome, fingerprint, model_of, write_results
 from anomaly_jax.video.evaluation import evaluate
 from anomaly_jax.video.footage import Footage
 from anomaly_jax.video.survey import survey
@@ -24,5 +24,5 @@ def run_video(config: ConfigDict, footage: Footage, workdir: Path | None, overwr
         if workdir is None:
             return Outcome(model, Evaluation())
         result = evaluate(model, footage.test)
-        result.write(workdir, model.calibrations)
+        write_results(result, workdir, model)
     return Outcome(model, result)

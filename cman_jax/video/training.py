@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from anomaly_jax.calibration import Calibration
+from anomaly_jax.data.survey import short_digests
 from anomaly_jax.errors import UserError
 from anomaly_jax.feature_store import FeatureStore, Rows
 from anomaly_jax.progress import progress
@@ -104,4 +105,11 @@ def train(config: ConfigDict, footage: Survey, name: str, run: str, workdir: Pat
     arrays["weights"] = fit_weights(config, terms)
     scores = np.sum(list(weigh(terms, arrays["weights"]).values()), axis=0)
     calibration = Calibration.fit(scores, scores, config.false_alarm_rate)
-    return VideoModel(config, view, {name: ProductClass(calibration)}, arrays, run)
+    return VideoModel(
+        config,
+        view,
+        {name: ProductClass(calibration)},
+        arrays,
+        run,
+        trained_on=short_digests(footage.digests),
+    )

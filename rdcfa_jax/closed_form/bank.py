@@ -1,6 +1,6 @@
 """One class's memory bank for one grid of features, and the banks that cross-fit it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -137,9 +137,12 @@ class Bank:
             picked = _joined(picked, more)
         return cls(phi, picked, fold_phis, refills)
 
-    def arrays(self) -> Arrays:
-        radius = np.array(self.rows.radius, np.float32)
-        return {**self.phi._asdict(), "rows": self.rows.points.astype(np.float16), "radius": radius}
+    def arrays(self, left_out: Sequence[int] = ()) -> Arrays:
+        """The bank as it is saved, without the rows of the images that have these numbers."""
+        rows = self.rows.points[~np.isin(self.rows.owners, left_out)]
+        # Repeating rows changes no distance, and keeps the size for which the search was compiled.
+        rows = np.resize(rows, self.rows.points.shape).astype(np.float16)
+        return {**self.phi._asdict(), "rows": rows, "radius": np.array(self.rows.radius, np.float32)}
 
     def without(self, fold: int) -> Arrays:
         """The bank as it would be had the images of one fold been absent."""

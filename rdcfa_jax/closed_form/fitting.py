@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from ml_collections import ConfigDict
 
 from anomaly_jax import devices
 from anomaly_jax.coreset import farthest_points
-from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.images import read_image
+from anomaly_jax.data.survey import ClassImages
+from anomaly_jax.feature_store import FeatureStore
 from anomaly_jax.precision import resolve_precision
 from anomaly_jax.progress import progress
+from anomaly_jax.screening import screen
 from anomaly_jax.views import Framing
-from rdcfa_jax.class_fit import ClassFit
+from rdcfa_jax.class_fit import ClassFit, image_scores
 from rdcfa_jax.closed_form.bank import Bank
 from rdcfa_jax.closed_form.descriptor import FOLDS
 from rdcfa_jax.closed_form.head import ClosedFormHead
@@ -25,6 +28,8 @@ from rdcfa_jax.patches import Extractor
 
 _PROTOTYPES = 64
 _FEWEST_COPIES = 32
+_REFIT_SHARE = 0.08
+"""Outliers that own more of a bank's rows than this have shaped it, so it is fitted again without them."""
 
 
 def _shifted(pixels: np.ndarray, reach: np.ndarray, seed: Sequence[int]) -> np.ndarray:
@@ -36,11 +41,78 @@ def _shifted(pixels: np.ndarray, reach: np.ndarray, seed: Sequence[int]) -> np.n
     return padded[margins[0][1] :, margins[1][1] :][: pixels.shape[0], : pixels.shape[1]]
 
 
+@dataclass(frozen=True)
+class _CachedClass:
+    """The features of a class's photos, followed by those of their shifted copies."""
+
+    config: ConfigDict
+    name: str
+    store: FeatureStore
+    groups: np.ndarray
+    """Each record's group of near-copies. A group's fold is its number modulo `FOLDS`."""
+    photos: int
+
+    def _grids(self, level: int, records: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        return ((self.groups[record], self.store[record][level]) for record in records)
+
+    def fit_banks(
+        self, left_out: Sequence[int], rows: int, known: dict[str, Any] | None, cross_fit: bool
+    ) -> list[Bank]:
+        """A bank for each grid of features, from all groups but those `left_out`."""
+        records = np.flatnonzero(~np.isin(self.groups, left_out))
+        photos, copies = records[records < self.photos], records[records >= self.photos]
+        levels = range(len(self.store.shapes) - 1)
+        return [
+            Bank.fit(
+                partial(self._grids, level, photos),
+                partial(self._grids, level, copies) if len(copies) else None,
+                len(photos),
+                rows=rows,
+                shrinkage=self.config.descriptor.shrinkage,
+                seed=self.config.seed,
+                dtype=resolve_precision(self.config.precision),
+                known=known["banks"][str(level)] if known else None,
+                cross_fit=cross_fit,
+            )
+            for level in progress(levels, f"memory banks of {self.name}", unit="bank")
+        ]
+
+    def cross_fitted_scores(self, banks: list[Bank]) -> np.ndarray:
+        """The scores of each photo's patches, from banks without its fold."""
+        scores = np.empty((self.photos, *self.store.shapes[0][:2]), np.float32)
+        folds = self.groups[: self.photos] % FOLDS
+
+        def score(fold: int) -> None:
+            others = {str(level): bank.without(fold) for level, bank in enumerate(banks)}
+            scorer = ClosedFormHead(self.config, {self.name: {"banks": others}}).scorer(self.name)
+            for index in np.flatnonzero(folds == fold).tolist():
+                scores[index] = scorer(cached(self.store, index).grids)
+
+        used = np.unique(folds).tolist()
+        list(progress(devices.spread(score, used), f"calibrating {self.name}", len(used), "fold"))
+        return scores
+
+
+def _shots(config: ConfigDict, images: ClassImages, framing: Framing) -> tuple[list[Shot], list[int]]:
+    """The photos and then some shifted copies, and the index of the photo that each one is from."""
+    count = len(images.samples)
+    copies = max(count // 3, min(2 * count, _FEWEST_COPIES)) if config.view.jitter else 0
+    sources = [*range(count), *(copy * count // copies for copy in range(copies))]
+
+    def read(record: int) -> np.ndarray:
+        pixels = read_image(images.samples[sources[record]].image)
+        reach = config.view.jitter / np.array(framing.tiles)
+        return pixels if record < count else _shifted(pixels, reach, (config.seed, record))
+
+    return [Shot(partial(read, record), framing) for record in range(len(sources))], sources
+
+
 def fit_class(
     config: ConfigDict,
     extractor: Extractor,
-    samples: Sequence[Sample],
+    images: ClassImages,
     framing: Framing,
+    *,
     folder: Path | None = None,
     known: dict[str, Any] | None = None,
     cross_fit: bool = True,
@@ -49,54 +121,32 @@ def fit_class(
 
     Args:
         folder: where to keep the features meanwhile.
-        known: the class's arrays so far, if these images are added to it.
+        known: the class's arrays so far, if these images are added to it. Such images are unusual by
+            nature, so none is left out of the bank.
         cross_fit: whether the scores are wanted.
     """
-    name = samples[0].class_name
-    count = len(samples)
-    dtype = resolve_precision(config.precision)
+    count, groups = len(images.samples), images.groups
     # More tiles show more that is normal, but the search grows with both the rows and the patches.
     rows = round(config.bank.rows * math.sqrt(math.prod(framing.tiles)))
-    copies = max(count // 3, min(2 * count, _FEWEST_COPIES)) if config.view.jitter else 0
-    sources = [*range(count), *(copy * count // copies for copy in range(copies))]
-
-    def read(record: int) -> np.ndarray:
-        pixels = read_image(samples[sources[record]].image)
-        reach = config.view.jitter / np.array(framing.tiles)
-        return pixels if record < count else _shifted(pixels, reach, (config.seed, record))
-
-    shots = [Shot(partial(read, record), framing) for record in range(len(sources))]
+    shots, sources = _shots(config, images, framing)
+    scores, calibrates, outlier = np.zeros((count, 0, 0)), np.zeros(count, bool), np.zeros(count, bool)
     with cache_features(feature_records(extractor, shots), len(shots), folder) as store:
-
-        def grids(level: int, records: range) -> Iterator[tuple[int, np.ndarray]]:
-            return ((sources[record], store[record][level]) for record in records)
-
-        banks = {
-            str(level): Bank.fit(
-                partial(grids, level, range(count)),
-                partial(grids, level, range(count, len(sources))) if copies else None,
-                count,
-                rows=rows,
-                shrinkage=config.descriptor.shrinkage,
-                seed=config.seed,
-                dtype=dtype,
-                known=known["banks"][str(level)] if known else None,
-                cross_fit=cross_fit,
-            )
-            for level in progress(range(len(store.shapes) - 1), f"memory banks of {name}", unit="bank")
-        }
+        features = _CachedClass(config, images.samples[0].class_name, store, groups[sources], count)
         embeddings = np.stack([cached(store, index).embedding for index in range(count)])
-        prototypes = embeddings[farthest_points(embeddings, _PROTOTYPES)]
-        prototypes = np.vstack([known["prototypes"], prototypes]) if known else prototypes
-        scores = np.empty((count * cross_fit, *store.shapes[0][:2]), np.float32)
+        banks = features.fit_banks([], rows, known, cross_fit)
+        if cross_fit:
+            scores = features.cross_fitted_scores(banks)
+            screening = screen(image_scores(scores, config, framing.ignored)[0], groups, embeddings)
+            calibrates, outlier = screening.calibrates, screening.outlier & (known is None)
+        left_out = groups[outlier].tolist()
+        if max(np.isin(bank.rows.owners, left_out).mean() for bank in banks) > _REFIT_SHARE:
+            banks = features.fit_banks(left_out, rows, known, cross_fit)
+            scores = features.cross_fitted_scores(banks)
 
-        def score(fold: int) -> None:
-            others = {level: bank.without(fold) for level, bank in banks.items()}
-            scorer = ClosedFormHead(config, {name: {"banks": others}}).scorer(name)
-            for index in range(fold, count, FOLDS):
-                scores[index] = scorer(cached(store, index).grids)
-
-        folds = range(min(FOLDS, len(scores)))
-        list(progress(devices.spread(score, folds), f"calibrating {name}", len(folds), "fold"))
-    arrays = {"banks": {level: bank.arrays() for level, bank in banks.items()}, "prototypes": prototypes}
-    return ClassFit(arrays, scores, embeddings, np.arange(len(scores)))
+    learnt = embeddings[~outlier]
+    prototypes = learnt[farthest_points(learnt, _PROTOTYPES)]
+    arrays = {
+        "banks": {str(level): bank.arrays(left_out) for level, bank in enumerate(banks)},
+        "prototypes": np.vstack([known["prototypes"], prototypes]) if known else prototypes,
+    }
+    return ClassFit(arrays, scores, embeddings, calibrates, outlier)

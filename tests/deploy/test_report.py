@@ -64,7 +64,7 @@ def test_it_stays_small_and_exact_with_ten_thousand_images(page, default_run, pa
         verdict = replace(
             verdict, score=verdict.score * random.lognormal(0, 0.3), class_name=names[number % 15]
         )
-        gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, sample.mask)
+        gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, *sample.masks)
         tally.add(verdict.class_name, verdict.score, verdict.anomalous, sample.anomalous)
         misses += sample.anomalous and not verdict.anomalous
     Report(model.calibrations, gallery.figures(), tally).write(tmp_path)

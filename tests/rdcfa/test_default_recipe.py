@@ -129,14 +129,11 @@ def test_extend_fixes_a_false_alarm_and_nothing_else(default_run, default_model,
     assert sum(v.anomalous for v in model.predict(images_of(parts.test, "gear", True))) >= 5
 
 
-@pytest.mark.parametrize("labels", [["cloth"] * 10, None])
-def test_extend_adds_a_class(default_model, parts, labels):
-    model, images = (
-        default_model.extend([cloth(seed) for seed in range(10)], labels),
-        [s.image for s in parts.test],
-    )
+def test_extend_adds_a_class(default_model, parts):
+    model = default_model.extend([cloth(seed) for seed in range(10)], ["cloth"] * 10)
+    images = [sample.image for sample in parts.test]
     good, bad = model.predict([cloth(20), spotted(cloth(20), 99, 99, 14)])
-    assert (good.class_name, good.anomalous, bad.anomalous) == (labels[0] if labels else "part", False, True)
+    assert (good.class_name, good.anomalous, bad.anomalous) == ("cloth", False, True)
     assert scores(model, images) == scores(default_model, images)
     assert len(default_model.classes) == 2
 
@@ -156,7 +153,39 @@ def test_the_published_recipe_says_that_it_cannot_be_extended(published_run):
         rdcfa_jax.load(published_run / "model").extend([cloth(0)])
 
 
-def test_another_product_on_the_same_belt_is_not_merged(gears, parts, tmp_path):
-    for i, image in enumerate(images_of(parts.train, "plate")[:4]):
+def test_only_a_named_folder_makes_a_class(gears, parts, tmp_path):
+    """The other product lies on the same belt. It joins no class, not even one that has the usual name."""
+    plates = images_of(parts.train, "plate")[:4]
+    for i, image in enumerate(plates):
         save(tmp_path / f"plate/{i}.png", image)
-    assert list(gears.extend(tmp_path / "plate").classes) == ["part", "plate"]
+    for loose in (tmp_path / "plate", plates):
+        with pytest.raises(rdcfa_jax.UserError, match="does not look like any of the classes"):
+            gears.extend(loose)
+    assert list(gears.extend(tmp_path).classes) == ["part", "plate"]
+
+
+def test_loose_images_in_other_light_join_their_class(gears, parts, tmp_path):
+    for i, image in enumerate(images_of(parts.train, "gear")[8:14]):
+        save(tmp_path / f"false_alarms/{i}.png", (1.3 * image).clip(0, 255).astype(np.uint8))
+    model = gears.extend(tmp_path / "false_alarms")
+    assert model.calibrations == gears.calibrations
+    assert all(v.anomalous for v in model.predict(images_of(parts.test, "gear", True)))
+    with pytest.raises(
+        rdcfa_jax.UserError, match="'false_alarms' would be a new class, but looks like 'part'"
+    ):
+        gears.extend(tmp_path)
+
+
+def test_extend_shows_what_it_now_takes_for_good(default_run, parts, tmp_path, capsys):
+    save(tmp_path / "alarms/fine.png", images_of(parts.test, "gear")[0])
+    save(tmp_path / "alarms/hole.png", images_of(parts.test, "gear", True)[2])
+    command = ["extend", f"--model={default_run}/model", f"--data={tmp_path}/alarms", f"--out={tmp_path}/new"]
+    assert main(command) == 0
+    hole, fine = (line for line in capsys.readouterr().out.splitlines() if "scored" in line)
+    assert (
+        "hole.png" in hole and "it was anomalous" in hole and "fine.png" in fine and "anomalous" not in fine
+    )
+    page = (tmp_path / "new-added.html").read_text()
+    assert page.index("hole.png") < page.index("fine.png")
+    (tmp_path / "new-added.html").write_text("mine")
+    assert main([*command, "--overwrite"]) == 1 and (tmp_path / "new-added.html").read_text() == "mine"

@@ -9,7 +9,7 @@ from PIL import Image
 
 import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, Sample
-from tests.support import SMALL_PUBLISHED, images_of
+from tests.support import SMALL_PUBLISHED, images_of, scores
 
 
 def test_finds_the_defects_and_the_classes(any_run, any_model, parts):
@@ -26,7 +26,7 @@ def test_maps_lie_on_the_images_own_pixels(any_model, parts):
     sample = next(s for s in parts.test[7:] if s.anomalous)
     [verdict] = any_model.predict([Image.fromarray(sample.image).resize((401, 333))])
     assert verdict.anomaly_map.shape == verdict.mask.shape == (333, 401)
-    centre = np.argwhere(sample.mask).mean(axis=0) / 256 * (333, 401)
+    centre = np.argwhere(sample.read_mask()).mean(axis=0) / 256 * (333, 401)
     left, top, right, bottom = verdict.regions[0].box
     assert top < centre[0] < bottom and left < centre[1] < right
     assert sum(region.area for region in verdict.regions) == verdict.mask.sum()
@@ -81,3 +81,20 @@ def test_test_data_influences_nothing(published_run, parts, tmp_path):
 def test_labels_must_match_the_images(parts):
     with pytest.raises(rdcfa_jax.UserError, match="48 images but 2 class labels"):
         rdcfa_jax.fit(images_of(parts.train), ["a", "b"])
+
+
+def test_with_a_smallest_defect_calibrating_still_changes_no_score(any_model, parts):
+    images = [sample.image for sample in parts.test[:12]]
+    expected = scores(any_model, images, min_defect_area=1500)
+    for threshold in (1.01, 2.5):
+        assert scores(any_model.calibrate(threshold=threshold), images, min_defect_area=1500) == expected
+
+
+@pytest.mark.parametrize("area", [np.nan, -1, np.inf, 60_000])
+def test_a_smallest_defect_that_would_pass_everything_is_refused(default_model, parts, area):
+    with pytest.raises(rdcfa_jax.UserError, match="min_defect_area"):
+        default_model.predict([parts.test[0].image], min_defect_area=area)
+
+
+def test_a_black_frame_is_no_small_defect(default_model):
+    assert default_model.predict([np.zeros((256, 256), np.uint8)], min_defect_area=13_000)[0].anomalous

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from anomaly_jax.calibration import Calibration, best_threshold, threshold_for
 from anomaly_jax.errors import UserError
@@ -53,3 +55,39 @@ def test_nonsense_is_refused(value):
     for change in (calibration.at_rate, calibration.at_threshold):
         with pytest.raises(UserError):
             change(value)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.sampled_from([1.0, 1.2, 1.21, 3.0]), st.integers(2, 97)), min_size=1), st.booleans()
+)
+def test_a_higher_rate_never_raises_the_threshold(runs, robust):
+    scores = [score for score, count in runs for _ in range(count)]
+    calibration = Calibration.fit(scores, scores, 0.02, robust=robust)
+    thresholds = [
+        calibration.at_rate(rate).threshold for rate in (1e-4, 1e-3, 0.01, 0.02, 0.05, 0.2, 0.3, 0.9)
+    ]
+    assert thresholds == sorted(thresholds, reverse=True)
+
+
+def test_ties_do_not_lift_the_threshold_past_the_other_scores():
+    scores = 97 * [1.0] + 3 * [1.2]
+    assert [Calibration.fit(scores, scores, rate).threshold for rate in (0.02, 0.05)] == [1.2, 1.2]
+
+
+def test_a_rate_that_the_images_cannot_support_is_called_an_estimate():
+    scores = np.arange(1.0, 113)
+    assert (
+        "needs 999, so the threshold is only an estimate" in Calibration.fit(scores, scores, 0.001).describe()
+    )
+
+
+@pytest.mark.parametrize("count", [24, 60, 200])
+def test_a_robust_threshold_keeps_its_rate_and_ignores_a_few_faint_defects(count):
+    draws = np.random.default_rng(0).lognormal(0, 0.1, size=(300, count + 500))
+    clean, dirty = (
+        np.array([threshold_for([*row[:count], *defects], 0.02, robust=True) for row in draws])
+        for defects in ([], [1.45] * (count // 20))
+    )
+    assert 0.01 < (draws[:, count:] > clean[:, None]).mean() < 0.03
+    assert np.median(dirty / clean) < 1.06

@@ -17,7 +17,7 @@ def tree(root, names):
 
 def summary(samples):
     """Each sample as class:stem, then ! if it is defective, then its mask."""
-    marks = ["!" * s.anomalous + (Path(s.mask).name if s.mask else "") for s in samples]
+    marks = ["!" * s.anomalous + "+".join(Path(mask).name for mask in s.masks) for s in samples]
     return " ".join(
         f"{s.class_name}:{Path(s.image).stem}{mark}" for s, mark in zip(samples, marks, strict=True)
     )
@@ -67,9 +67,10 @@ def test_layouts_for_testing(tmp_path, files, folder, test):
 
 def test_clutter_and_runs_are_ignored(tmp_path):
     save(tmp_path / "é, b.png")
-    tree(tmp_path, "runs/x/examples/0.jpg .cache/1.png")
-    for name in (".DS_Store", "._1.png", "Thumbs.db", "readme.txt", "notes.pdf", "runs/x/run.json"):
+    tree(tmp_path, "runs/x/examples/0123456789ab/0.jpg .cache/1.png")
+    for name in (".DS_Store", "._1.png", "Thumbs.db", "readme.txt", "notes.pdf"):
         (tmp_path / name).write_text("x")
+    (tmp_path / "runs/x/run.json").write_text('{"run": "r", "overwrite": false}')
     assert [Path(s.image).name for s in read_dataset(tmp_path).train] == ["é, b.png"]
 
 
@@ -130,11 +131,11 @@ def test_visa_names_the_cause(tmp_path, content, message):
 def test_survey_drops_copies_and_notices_a_changed_pixel():
     a, b = np.zeros((4, 6), np.uint16), np.full((4, 6), 900, np.uint16)
     found = survey(read_dataset([a, b, a.copy()]).train)
-    assert (len(found.classes["part"]), found.sizes, found.white) == (2, {"part": (4, 6)}, 1023)
+    assert (len(found.classes["part"].samples), found.sizes, found.white) == (2, {"part": (4, 6)}, 1023)
     assert found.digest != survey(read_dataset([a, b + np.eye(4, 6, dtype=np.uint16)]).train).digest
 
 
 def test_real_mvtec(mvtec):
     data = read_dataset(mvtec / "bottle")
     assert (len(data.train), len(data.test)) == (209, 83)
-    assert all((sample.mask is not None) == sample.anomalous for sample in data.test)
+    assert all(bool(sample.masks) == sample.anomalous for sample in data.test)

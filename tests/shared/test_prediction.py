@@ -16,5 +16,11 @@ def test_regions_come_worst_first():
 
 
 def test_small_regions_go_with_their_fringe():
-    assert np.flatnonzero(drop_small_regions(MAP, 2, min_area=2) > 2).tolist() == [1, 2, 3, 4, 5]
-    assert drop_small_regions(MAP, 2, min_area=3).max() < 2
+    frame = np.pad(MAP, ((0, 5), (0, 0)))
+    assert np.flatnonzero(drop_small_regions(frame, 2, min_area=2) > 2).tolist() == [1, 2, 3, 4, 5]
+    assert drop_small_regions(frame, 2, min_area=3).max() < 2
+
+
+def test_small_regions_all_over_the_image_stay():
+    speckled = np.tile(np.array([[9, 1], [1, 1]], np.float32), (8, 8))
+    assert drop_small_regions(speckled, 2, min_area=3).max() == 9

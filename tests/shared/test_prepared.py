@@ -7,7 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 from tensorboardX import RecordWriter
 
-from anomaly_jax.data.images import read_image, read_mask
+from anomaly_jax.data.images import read_image
 from anomaly_jax.data.mvtec_builder import MvtecAd
 from anomaly_jax.data.records import read_records
 from anomaly_jax.data.sources import read_benchmark, read_dataset
@@ -62,7 +62,7 @@ def test_the_builder_keeps_every_pixel_label_and_mask(products):
     assert prepared.describe() == folders.describe()
     for a, b in zip(folders.train + folders.test, prepared.train + prepared.test, strict=True):
         np.testing.assert_array_equal(read_image(a.image), read_image(b.image))
-        assert a.mask is b.mask is None or np.array_equal(read_mask(a.mask), read_mask(b.mask))
+        assert a.masks == b.masks == () or np.array_equal(a.read_mask(), b.read_mask())
     record = builder.as_data_source("test")[0]
     assert record["image"].shape == (256, 256, 3) and record["file"].startswith(b"screw/test/")
 
