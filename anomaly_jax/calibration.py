@@ -82,13 +82,13 @@ def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False)
     8.0
     """
     ordered = np.sort(np.asarray(scores, np.float64))
-    ranked, enough = _conformal(ordered, rate), len(ordered) >= images_needed(rate)
+    threshold = _conformal(ordered, rate)
+    if len(ordered) < images_needed(rate):
+        logs = _logs(ordered)
+        threshold = max(threshold, _prediction_bound(logs.mean(), logs.std(ddof=1), len(logs), rate))
     if robust and len(ordered) >= FEWEST_FOR_QUANTILES:
-        return min(ranked, _ceiling(ordered, rate)) if enough else _ceiling(ordered, rate)
-    if enough:
-        return ranked
-    logs = _logs(ordered)
-    return max(ranked, _prediction_bound(logs.mean(), logs.std(ddof=1), len(logs), rate))
+        return min(threshold, _ceiling(ordered, rate))
+    return threshold
 
 
 def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:

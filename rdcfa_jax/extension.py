@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.data.images import WHITE_16, name_of
+from anomaly_jax.data.images import WHITE_16, name_of, read_image
 from anomaly_jax.data.survey import ClassImages, short_digests, survey
 from anomaly_jax.detector import Detector
 from anomaly_jax.errors import UserError
+from anomaly_jax.prediction import Prediction
 from anomaly_jax.progress import progress
 from anomaly_jax.report.gallery import ADDED, Gallery
 from anomaly_jax.trained import ProductClass
@@ -21,8 +22,10 @@ from rdcfa_jax.patches import Extractor
 
 log = logging.getLogger(__name__)
 
-_FOREIGN_LEVEL, _FOREIGN_SHARE = 1.3, 0.25
-"""Another product has a map above this level in this share of the image. Other light stays below it."""
+_FOREIGN_SHARE = 0.25
+"""A false alarm is local. Another product has a map above 1 in more of the image than this."""
+_FOREIGN_DISTANCE = 0.02
+"""Other light can fill the map too, but leaves the embedding within this cosine distance of its class."""
 
 
 class _Seen(NamedTuple):
@@ -38,12 +41,23 @@ class _Seen(NamedTuple):
     threshold: float
 
 
-def _look_at(model: Detector, samples: list[Sample], gallery: Gallery, named: bool) -> list[_Seen]:
+def _is_foreign(model: Detector, extractor: Extractor, sample: Sample, verdict: Prediction) -> bool:
+    if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
+        return False
+    [features] = extractor(model.view.cut(read_image(sample.image)))
+    prototypes = model.classes[verdict.class_name].arrays["prototypes"]
+    lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
+    return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
+
+
+def _look_at(
+    extractor: Extractor, model: Detector, samples: list[Sample], gallery: Gallery, named: bool
+) -> list[_Seen]:
     seen = []
     verdicts = progress(model.stream([sample.image for sample in samples]), "inspecting", len(samples))
     for index, (sample, verdict) in enumerate(zip(samples, verdicts, strict=True)):
         name = name_of(sample.image) or f"the image at index {index}"
-        foreign = bool((verdict.coarse_map > _FOREIGN_LEVEL).mean() > _FOREIGN_SHARE)
+        foreign = _is_foreign(model, extractor, sample, verdict)
         seen.append(_Seen(sample, name, verdict.class_name, foreign, verdict.score, verdict.threshold))
         if not named or sample.class_name in model.classes:
             gallery.add(ADDED, replace(verdict, path=name), sample.image)
@@ -66,9 +80,9 @@ def _check_named(model: Detector, seen: list[_Seen], says_good: bool) -> None:
             )
 
 
-def _with_classes(model: Detector, dataset: Dataset, gallery: Gallery) -> list[Sample]:
+def _with_classes(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> list[Sample]:
     """Images that come without a class join the ones that they are recognised as."""
-    seen = _look_at(model, dataset.train, gallery, dataset.named)
+    seen = _look_at(extractor, model, dataset.train, gallery, dataset.named)
     new_product = dataset.says_good and all(image.foreign for image in seen)
     if dataset.named or (new_product and seen[0].sample.class_name not in model.classes):
         _check_named(model, seen, dataset.says_good)
@@ -132,7 +146,7 @@ def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gal
         log.warning(
             "Leaving out %d test images and defects: extend learns only good images", len(dataset.test)
         )
-    found = survey(_with_classes(model, dataset, gallery))
+    found = survey(_with_classes(model, extractor, dataset, gallery))
     found.require(MIN_IMAGES, exempt=model.classes)
     white = model.view.white or WHITE_16
     if found.white and found.white < white // 4:
