@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from anomaly_jax.precision import contract
+from anomaly_jax.ops.precision import contract
 
 Result = TypeVar("Result")
 Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]

@@ -18,9 +18,9 @@ import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, by_class
 from anomaly_jax.data.images import read_image
 from anomaly_jax.data.sources import read_dataset
-from anomaly_jax.evaluation import evaluate
+from anomaly_jax.evaluation.images import evaluate
 from benchmarks.timing import Work, measure
-from rdcfa_jax.patches import Extractor, Features
+from rdcfa_jax.features import Extractor, Features
 
 _extract = Extractor.__call__
 _remembered: dict[bytes, Features] = {}

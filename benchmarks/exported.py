@@ -17,8 +17,8 @@ import numpy as np
 
 from anomaly_jax.config import load_config
 from anomaly_jax.data.sources import read_dataset
-from anomaly_jax.metrics import image_metrics
-from anomaly_jax.saved_model import read_manifest
+from anomaly_jax.evaluation.metrics import image_metrics
+from anomaly_jax.models.saved_model import read_manifest
 from benchmarks.timing import python
 
 _RUNTIME = """

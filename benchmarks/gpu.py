@@ -51,9 +51,9 @@ def _package(name: str) -> Any:
 def _data(name: str) -> tuple[Any, Any]:
     """What to train on, and what to score."""
     from anomaly_jax.data.dataset import Dataset
-    from anomaly_jax.data.drawn import drawn_parts
+    from anomaly_jax.data.public.synthetic import synthetic_parts
 
-    parts = drawn_parts(train=24, test=2)
+    parts = synthetic_parts(train=24, test=2)
     if "samples" not in ARCHITECTURES[name] and name != "cman_video":
         return Dataset(parts.train), [sample.image for sample in parts.test]
     frames = np.stack([np.roll(parts.train[0].image, 2 * time, axis=1) for time in range(144)])

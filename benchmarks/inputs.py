@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from anomaly_jax.data.drawn import drawn_parts
+from anomaly_jax.data.public.synthetic import synthetic_parts
 
 SIZES = {"small": 100, "large": 1000}
 FRAMES = {"small": 300, "large": 3000}
@@ -36,7 +36,7 @@ def jpegs(work: Path, size: str) -> Path:
     """One class at 512 pixels: good images in `gear/`, and as many in `labelled/`, half with masks."""
 
     def fill(folder: Path) -> None:
-        parts = drawn_parts(SIZES[size], SIZES[size] // 2, ["gear"])
+        parts = synthetic_parts(SIZES[size], SIZES[size] // 2, ["gear"])
         for i, sample in enumerate(parts.train):
             _save(sample.image, folder / f"gear/train/{i}.jpg", 512)
         for i, sample in enumerate(parts.test):
@@ -54,7 +54,7 @@ def pngs(work: Path, size: str) -> Path:
     """Images of 1024 pixels, half of them defective. To save time and room, each has several names."""
 
     def fill(folder: Path) -> None:
-        for i, sample in enumerate(drawn_parts(0, _DISTINCT_PNGS // 2, ["gear"]).test):
+        for i, sample in enumerate(synthetic_parts(0, _DISTINCT_PNGS // 2, ["gear"]).test):
             _save(sample.image, folder / f"{i}.png", 1024)
         for i in range(_DISTINCT_PNGS, SIZES[size]):
             (folder / f"{i}.png").hardlink_to(folder / f"{i % _DISTINCT_PNGS}.png")

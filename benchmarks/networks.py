@@ -10,19 +10,19 @@ import jax
 import numpy as np
 
 import rdcfa_jax
-from anomaly_jax import devices
 from anomaly_jax.backbones import BACKBONES, Backbone
 from anomaly_jax.config import load_config
-from anomaly_jax.data.drawn import drawn_parts
 from anomaly_jax.data.images import read_image
-from anomaly_jax.loop import Loop, Step
-from anomaly_jax.views import Framing
+from anomaly_jax.data.public.synthetic import synthetic_parts
+from anomaly_jax.data.tiling import TileLayout
+from anomaly_jax.parallel import devices
+from anomaly_jax.training.loop import Loop, Step
 from benchmarks.timing import CMAN_BATCH, EPOCH_IMAGES, Work
 from cman_jax.building import build
 from cman_jax.fitting import schedule
-from cman_jax.network.step import Course, compiled_step, initial_state
+from cman_jax.network.step import Hyperparameters, compiled_step, initial_state
 from cman_jax.scoring import Scorer
-from rdcfa_jax.feature_cache import Shot, cache_features, feature_records
+from rdcfa_jax.feature_cache import ImageToRead, cache_features, feature_records
 from rdcfa_jax.learned.fitting import Trainer
 
 SHAPES = {"cman_mnist": (28, 28, 1), "cman_ped2": (8, 32, 32, 1)}
@@ -66,7 +66,7 @@ def _epochs(loop: Loop, step: Step, start: Any, context: Any, items: int) -> dic
         return {"ours": Work(fed, items, 5)}
     seen: list[Any] = []
     state, _ = loop.epoch(lambda *args: seen.append(args[1:]) or step(*args), state, context, 1)
-    resident = devices.parallel(lambda *args: args, donate=False)(*seen[0])
+    resident = devices.pmap(lambda *args: args, donate=False)(*seen[0])
 
     def unfed() -> None:
         nonlocal state
@@ -86,10 +86,10 @@ def cman_step(name: str) -> dict[str, Work]:
     """Steps of the first stage."""
     config, x = load_config(name), _samples(name)
     network = build(config, SHAPES[name])
-    course = Course(0, 0.025, 0.1, 0, 0.5, 2e-4, 0, 10**6)
+    hyperparameters = Hyperparameters(0, 0.025, 0.1, 0, 0.5, 2e-4, 0, 10**6)
     loop = Loop(lambda indices: (x[indices], indices), len(x), CMAN_BATCH, seed=0)
     step = compiled_step(schedule(config, network)[0].stage)
-    return _epochs(loop, step, initial_state(network, seed=0), course, len(x))
+    return _epochs(loop, step, initial_state(network, seed=0), hyperparameters, len(x))
 
 
 def cman_scoring(name: str) -> dict[str, Work]:
@@ -99,14 +99,15 @@ def cman_scoring(name: str) -> dict[str, Work]:
 
 @random_weights()
 def _untrained(recipe: str, images: int) -> rdcfa_jax.Model:
-    return rdcfa_jax.fit(drawn_parts(images, 0, ["gear"]), config=recipe, num_epochs=0)
+    return rdcfa_jax.fit(synthetic_parts(images, 0, ["gear"]), config=recipe, num_epochs=0)
 
 
 def rdcfa_epoch() -> dict[str, Work]:
     """On features that were computed beforehand, once for all epochs."""
     count = EPOCH_IMAGES * (1 if _on_cpu() else 4)
     shots = [
-        Shot(partial(read_image, sample.image), Framing()) for sample in drawn_parts(count // 2, 0).train
+        ImageToRead(partial(read_image, sample.image), TileLayout())
+        for sample in synthetic_parts(count // 2, 0).train
     ]
     store = cache_features(feature_records(_untrained("mvtec", 4).extractor, shots), count, None)
     trainer = Trainer(load_config("mvtec"), store, np.split(np.arange(count), 2))
@@ -118,12 +119,14 @@ def rdcfa_epoch() -> dict[str, Work]:
 def rdcfa_inference(recipe: str) -> dict[str, Work]:
     """From a batch on the device to its patches' scores; and all of `predict`, on images of 256 pixels."""
     model = _untrained(recipe, 36)
-    shape = model.extractor.batch_size, model.view.height, model.view.width, 3
+    shape = model.extractor.batch_size, model.input_spec.height, model.input_spec.width, 3
     views = jax.device_put(np.random.default_rng(0).random(shape, np.float32))
-    images = [sample.image for sample in drawn_parts(8 * len(views), 0, ["gear"]).train]
+    images = [sample.image for sample in synthetic_parts(8 * len(views), 0, ["gear"]).train]
 
     def call() -> object:
-        return devices.at_once(model.head.scorer("gear"), [x.grids for x in model.extractor.of_array(views)])
+        return devices.map_batched(
+            model.head.scorer("gear"), [x.grids for x in model.extractor.of_array(views)]
+        )
 
     return {
         "ours": Work(call, len(views)),

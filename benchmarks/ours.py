@@ -184,7 +184,7 @@ def report(work: Path, size: str) -> dict[str, Work]:
     import rdcfa_jax
     from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
     from anomaly_jax.report.page import Report
-    from anomaly_jax.report.tally import Tally
+    from anomaly_jax.report.score_histogram import ScoreHistogram
 
     model, count = rdcfa_jax.load(_model(work, "fast")), 10 * SIZES[size]
     real = model.predict(sorted(inputs.jpegs(work, "small").glob("labelled/test/*/*"))[::5])
@@ -192,17 +192,17 @@ def report(work: Path, size: str) -> dict[str, Work]:
     verdicts = [replace(verdict, score=verdict.score * gain) for gain, verdict in zip(gains, cycle(real))]
 
     def call() -> None:
-        gallery, tally = Gallery(), Tally()
+        gallery, histogram = Gallery(), ScoreHistogram()
         for verdict in verdicts:
             gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, verdict.path)
-            tally.add(verdict.class_name, verdict.score, verdict.anomalous)
-        Report(model.calibrations, gallery.figures(), tally).write(work / "scratch")
+            histogram.add(verdict.class_name, verdict.score, verdict.anomalous)
+        Report(model.calibrations, gallery.figures(), histogram).write(work / "scratch")
 
     return {f"the report, {size}": Work(call, count, 3, 1)}
 
 
 def pixel_metrics(_work: Path) -> dict[str, Work]:
-    from anomaly_jax.metrics import PixelMetrics
+    from anomaly_jax.evaluation.metrics import PixelMetrics
 
     pairs = list(zip(*inputs.maps_and_masks(SIZES["small"]), strict=True))
 

@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from anomaly_jax import curves
+from anomaly_jax.cli.commands import Commands
 from anomaly_jax.config import ConfigSource, require
 from anomaly_jax.data.dataset import Dataset
-from anomaly_jax.data.labelled import Labelled
-from anomaly_jax.data.listing import images_under
+from anomaly_jax.data.layout.listing import images_under
+from anomaly_jax.data.public.one_class_benchmarks import OneClassBenchmark
 from anomaly_jax.data.sources import Data, named_data, read_benchmark, read_dataset
 from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
+from anomaly_jax.data.video.footage import Footage, read_footage
+from anomaly_jax.data.video.frames import count_video_files
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import Evaluation
-from anomaly_jax.prediction import Prediction
-from anomaly_jax.run import Method, complete, run
-from anomaly_jax.saved_model import read_manifest
-from anomaly_jax.trained import Trained
-from anomaly_jax.verbs import Commands
-from anomaly_jax.video.events import events
-from anomaly_jax.video.footage import Footage, read_footage
-from anomaly_jax.video.frames import count_video_files
+from anomaly_jax.evaluation.images import Evaluation
+from anomaly_jax.models.base_model import BaseModel
+from anomaly_jax.models.events import events
+from anomaly_jax.models.prediction import Prediction
+from anomaly_jax.models.saved_model import read_manifest
+from anomaly_jax.training.run import Method, complete, run
+from anomaly_jax.training.tensorboard import recording
 from cman_jax import settings
 from cman_jax.benchmark import run_benchmark, tasks_of
 from cman_jax.core import CmanModel
@@ -76,7 +76,7 @@ def _read_videos(config: ConfigDict, data: Any) -> Footage:
     return read_footage(named_data(config.dataset) if data is None else data)
 
 
-def _read_images(config: ConfigDict, data: Data | None) -> Labelled | Dataset:
+def _read_images(config: ConfigDict, data: Data | None) -> OneClassBenchmark | Dataset:
     require(config.input != "vectors", "input is 'vectors', which only Python can give, as an array")
     data = named_data(config.dataset) if data is None else data
     return read_benchmark(data) or read_dataset(data)
@@ -89,19 +89,19 @@ def _command(
     if config.input in _VIDEO:
         return run_video(config, _read_videos(config, data), workdir, overwrite).evaluation
     images = _read_images(config, data)
-    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
+    if isinstance(images, OneClassBenchmark) or config.per_class or config.normal_classes:
         return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite)
     return run(METHOD, images, config, workdir, overwrite).evaluation
 
 
-def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> Trained:
+def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> BaseModel:
     if config.input in _VIDEO:
         return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
     listed_rows = isinstance(data, list) and data and np.ndim(data[0]) == 1
     if listed_rows or len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
         return fit_vectors(config, data, folder, overwrite)
     images = _read_images(config, data)
-    if isinstance(images, Labelled) or config.per_class or config.normal_classes:
+    if isinstance(images, OneClassBenchmark) or config.per_class or config.normal_classes:
         tasks = tasks_of(config, images)
         require(
             len(tasks) == 1,
@@ -138,7 +138,7 @@ def fit(
         An `ImageModel`, a `VideoModel` or a `VectorModel`.
     """
     recipe = METHOD.configure(config or _default_config(data), changes)
-    with curves.recorded(tensorboard):
+    with recording(tensorboard):
         return _fit(recipe, data, None if workdir is None else Path(workdir), overwrite)
 
 

@@ -12,14 +12,14 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.config import load_config, require
 from anomaly_jax.data.dataset import Dataset, by_class
-from anomaly_jax.data.labelled import Labelled
-from anomaly_jax.evaluation import Evaluation
-from anomaly_jax.metrics import aurocs
-from anomaly_jax.ownership import METRICS
-from anomaly_jax.run import Method, run
-from anomaly_jax.saved_model import check_vacant
-from anomaly_jax.staging import check_names_are_free, staged
-from anomaly_jax.workdir import MODEL
+from anomaly_jax.data.public.one_class_benchmarks import OneClassBenchmark
+from anomaly_jax.evaluation.images import Evaluation
+from anomaly_jax.evaluation.metrics import aurocs
+from anomaly_jax.evaluation.staging import check_names_are_free, staged
+from anomaly_jax.models.saved_model import check_vacant
+from anomaly_jax.system.ownership import METRICS
+from anomaly_jax.training.run import Method, run
+from anomaly_jax.training.workdir import MODEL
 from cman_jax import baselines
 from cman_jax.images.model import ImageModel
 from cman_jax.images.training import read_samples
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 Tasks = dict[str, Callable[[], Dataset]]
 
 
-def tasks_of(config: ConfigDict, data: Labelled | Dataset) -> Tasks:
+def tasks_of(config: ConfigDict, data: OneClassBenchmark | Dataset) -> Tasks:
     """The data set of each class that the config asks for."""
     tasks: Tasks
-    if isinstance(data, Labelled):
+    if isinstance(data, OneClassBenchmark):
         tasks = {name: partial(data.one_class, name, config.protocol, config.seed) for name in data.train}
     else:
         tests = by_class(data.test)
@@ -49,7 +49,7 @@ def tasks_of(config: ConfigDict, data: Labelled | Dataset) -> Tasks:
 
 def _baselines(model: ImageModel, dataset: Dataset) -> dict[str, float]:
     good, queries = (
-        np.stack(list(read_samples(model.inputs, model.view, [sample.image for sample in samples])))
+        np.stack(list(read_samples(model.inputs, model.input_spec, [sample.image for sample in samples])))
         for samples in (dataset.train, dataset.test)
     )
     scores = {

@@ -5,11 +5,11 @@ import math
 from ml_collections import ConfigDict
 
 from anomaly_jax.config import require
-from anomaly_jax.precision import resolve_precision
+from anomaly_jax.ops.precision import resolve_precision
 from cman_jax.masked import Estimator
 from cman_jax.memory import Memory
 from cman_jax.network.autoencoder import Decoder, Encoder, Layout
-from cman_jax.network.whole import Network
+from cman_jax.network.cman import Network
 
 
 def build(config: ConfigDict, shape: tuple[int, ...]) -> Network:

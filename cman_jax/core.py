@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from anomaly_jax.calibration import Calibration, images_needed
 from anomaly_jax.errors import UserError
-from anomaly_jax.holdout import held_out
-from anomaly_jax.saved_model import Tree
-from anomaly_jax.trained import Trained
+from anomaly_jax.models.base_model import BaseModel
+from anomaly_jax.models.calibration import Calibration, images_needed
+from anomaly_jax.models.saved_model import Tree
+from anomaly_jax.training.holdout import held_out
 from cman_jax.building import build
 from cman_jax.scoring import Samples, Scorer, some_of
 from cman_jax.subspace import Subspace
@@ -34,7 +34,7 @@ class Assessment(NamedTuple):
     """The losses, as they are."""
     z: np.ndarray
     x_hat: np.ndarray
-    pull: np.ndarray
+    weighted_error: np.ndarray
     """What each value of `x - x_hat` is multiplied by, before they add up to the reconstruction term."""
 
 
@@ -54,12 +54,16 @@ class Core:
         if self._subspace:
             scored = self._scorer(self._subspace.reduce(samples))
             x_hat = self._subspace.restore(scored.x_hat)
-            pull = self._subspace.pull(samples - x_hat)
-            scored = scored._replace(reconstruction=(pull * (samples - x_hat)).sum(axis=1), x_hat=x_hat)
+            weighted_error = self._subspace.weighted_error(samples - x_hat)
+            scored = scored._replace(
+                reconstruction=(weighted_error * (samples - x_hat)).sum(axis=1), x_hat=x_hat
+            )
         else:
             scored = self._scorer(samples)
-            pull = samples - scored.x_hat
-        return Assessment({name: getattr(scored, name) for name in self.terms}, scored.z, scored.x_hat, pull)
+            weighted_error = samples - scored.x_hat
+        return Assessment(
+            {name: getattr(scored, name) for name in self.terms}, scored.z, scored.x_hat, weighted_error
+        )
 
 
 @dataclass(frozen=True)
@@ -91,13 +95,10 @@ def fit_core(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> 
     return {"shape": np.array(components.shape[1:]), "network": variables, "subspace": subspace._asdict()}
 
 
-def _held_out(config: ConfigDict, groups: np.ndarray) -> np.ndarray:
-    """Whether each sample is kept back. The share of such groups lies within `config.holdout`.
-
-    With just as many as the rate needs, the threshold would be the score of a single one.
-    """
-    least, most = (round(share * len(np.unique(groups))) for share in config.holdout)
-    return held_out(groups, max(2, least, min(most, 4 * images_needed(config.false_alarm_rate))), config.seed)
+def held_out_samples(config: ConfigDict, groups: np.ndarray) -> np.ndarray:
+    """With just as many as the rate needs, the threshold would be the score of a single sample."""
+    wanted = 4 * images_needed(config.false_alarm_rate)
+    return held_out(groups, shares=config.holdout, wanted=wanted, seed=config.seed)
 
 
 def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
@@ -134,7 +135,7 @@ def fit_calibrated(config: ConfigDict, samples: Samples, groups: np.ndarray, che
         groups: the number of each sample's group of near-copies.
     """
     count, *shape = samples.shape
-    is_held = _held_out(config, groups)
+    is_held = held_out_samples(config, groups)
     seen, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
     unseen = np.sort(held[np.unique(groups[held], return_index=True)[1]])
     arrays = fit_core(config, _Derived((len(seen), *shape), lambda some: samples[seen[some]]), checkpoints)
@@ -148,7 +149,7 @@ def fit_calibrated(config: ConfigDict, samples: Samples, groups: np.ndarray, che
     return Fit(arrays, calibration, scores, np.concatenate([z for _, z in parts]), unseen)
 
 
-class CmanModel(Trained):
+class CmanModel(BaseModel):
     """What CMAN's models of images, vectors and video have in common. Each has a single class."""
 
     method = "cman"

@@ -9,12 +9,12 @@ import numpy as np
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from anomaly_jax import hosts
 from anomaly_jax.errors import TrainingFailed
-from anomaly_jax.loop import Epoch, Loop
+from anomaly_jax.parallel import hosts
+from anomaly_jax.training.loop import Epoch, Loop
 from cman_jax.building import build
-from cman_jax.network.step import Course, Stage, State, compiled_step, initial_state
-from cman_jax.network.whole import Network, Variables
+from cman_jax.network.cman import Network, Variables
+from cman_jax.network.step import Hyperparameters, Stage, State, compiled_step, initial_state
 from cman_jax.scoring import Samples, Scorer, distinct_rows, some_of
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def _slots_from_codes(config: ConfigDict, network: Network, samples: Samples, st
         min(len(slots), len(codes)), max_iter=10, random_state=config.seed, init="random", n_init=1
     )
     # Its threads round differently from run to run, and every host must go on from the same state.
-    centres = hosts.from_first(lambda: means.fit(codes).cluster_centers_)
+    centres = hosts.broadcast_from_first(lambda: means.fit(codes).cluster_centers_)
     slots = np.resize(centres, slots.shape).astype(np.float32)
     return state._replace(variables=state.variables | {"memory": {"params": {"slots": slots}}})
 
@@ -94,7 +94,7 @@ def fit_network(config: ConfigDict, samples: Samples, checkpoints: Path | None) 
 
     def plan(number: int, fetch: Callable[[], State]) -> Epoch:
         stage, first, last = phases[number - 1]
-        course = Course(
+        hyperparameters = Hyperparameters(
             **{key: config[key] for key in ("seed", "noise", "beta1", "learning_rate")},
             **config.loss,
             start=loop.steps_per_epoch * first,
@@ -103,7 +103,7 @@ def fit_network(config: ConfigDict, samples: Samples, checkpoints: Path | None) 
         starts = number == joins and config.memory.start == "kmeans"
         return Epoch(
             compiled_step(stage),
-            course,
+            hyperparameters,
             _slots_from_codes(config, network, samples, fetch()) if starts else None,
         )
 

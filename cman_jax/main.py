@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from anomaly_jax import grammar
 from anomaly_jax.allocator import keep_freed_memory
+from anomaly_jax.cli import parser
 
-_PROGRAM = grammar.Program(
+_PROGRAM = parser.Program(
     package="cman_jax",
     subject="images or video",
     default_config="cman_images, or cman_video for video files",
@@ -16,7 +16,7 @@ _PROGRAM = grammar.Program(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return grammar.main(_PROGRAM, argv)
+    return parser.main(_PROGRAM, argv)
 
 
 if __name__ == "__main__":

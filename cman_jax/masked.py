@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.precision import matmul
+from anomaly_jax.ops.precision import matmul
 
 __all__ = ["Estimator", "MaskedDense", "MaskedTemporal"]
 

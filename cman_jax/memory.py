@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from anomaly_jax.precision import contract
+from anomaly_jax.ops.precision import contract
 
 __all__ = ["Memory", "shrink"]
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax import devices
+from anomaly_jax.parallel import devices
 from cman_jax.losses import reconstruction_loss
-from cman_jax.network.whole import Network, Variables
+from cman_jax.network.cman import Network, Variables
 
 
 class Samples(Protocol):
@@ -68,7 +68,7 @@ class Scorer:
             return _score(self._network, self._variables(), samples)
         size, count = self.batch_size, len(samples)
         batches = (samples.take(range(i, i + size), axis=0, mode="clip") for i in range(0, count, size))
-        results = devices.spread(lambda x: _score(self._network, self._variables(), x), batches)
+        results = devices.map_over_devices(lambda x: _score(self._network, self._variables(), x), batches)
         return Scored(
             *(np.concatenate(column)[:count] for column in zip(*jax.device_get(list(results)), strict=True))
         )

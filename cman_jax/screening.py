@@ -5,7 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Bool, Int
 
-from anomaly_jax.screening import screen
+from anomaly_jax.models.screening import screen
 from cman_jax.scoring import Samples
 
 _SKETCH, _REFERENCES, _CHUNK = 256, 2048, 256

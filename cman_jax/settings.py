@@ -6,9 +6,9 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from anomaly_jax.backbones import BACKBONES, weights_file
-from anomaly_jax.calibration import check_rate
 from anomaly_jax.config import check_settings, require
-from anomaly_jax.precision import PRECISIONS
+from anomaly_jax.models.calibration import check_rate
+from anomaly_jax.ops.precision import PRECISIONS
 
 
 def published() -> ConfigDict:

@@ -56,7 +56,7 @@ class Subspace(NamedTuple):
             precision=precision.astype(np.float32), outside=np.array(1 / (rest + floor), np.float32)
         )
 
-    def pull(self, errors: Vectors) -> Vectors:
+    def weighted_error(self, errors: Vectors) -> Vectors:
         """The errors times their precision. Its product with an error is that one's squared distance."""
         within = errors @ self.basis
         return (

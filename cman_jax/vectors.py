@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from anomaly_jax.calibration import best_threshold
 from anomaly_jax.config import load_config
+from anomaly_jax.data.tiling import InputSpec
 from anomaly_jax.errors import UserError
-from anomaly_jax.prediction import Prediction, check_finite
-from anomaly_jax.run import fingerprint, model_of
-from anomaly_jax.trained import ProductClass
-from anomaly_jax.views import View
-from anomaly_jax.workdir import CHECKPOINTS
+from anomaly_jax.models.base_model import ProductClass
+from anomaly_jax.models.calibration import best_threshold
+from anomaly_jax.models.prediction import Prediction, check_finite
+from anomaly_jax.training.run import fingerprint, model_of
+from anomaly_jax.training.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, CmanModel, fit_calibrated
 from cman_jax.scoring import distinct_rows
 from cman_jax.screening import find_outliers
@@ -46,14 +46,14 @@ class VectorModel(CmanModel):
 
     def stream(self, vectors: Any) -> Iterator[Prediction]:
         """A verdict for each row of an array, in order."""
-        rows = _as_rows(vectors, self.view.width)
+        rows = _as_rows(vectors, self.input_spec.width)
         calibration = self.classes[_NAME].calibration
         thresholds = (calibration.threshold,) * 2
         gain = self.arrays["weights"]["reconstruction"] / calibration.scale
         for start in range(0, len(rows), 1024):
             some = rows[start : start + 1024]
             seen = self.core(some)
-            shares = (np.float32(gain) * seen.pull * (some - seen.x_hat))[:, None]
+            shares = (np.float32(gain) * seen.weighted_error * (some - seen.x_hat))[:, None]
             for terms, share, x_hat in zip(self.calibrated(seen.terms), shares, seen.x_hat, strict=True):
                 check_finite(score := sum(terms.values()), None)
                 yield Prediction(
@@ -76,7 +76,7 @@ def _train(config: ConfigDict, rows: np.ndarray, run: str, workdir: Path | None)
         log.warning("Leaving out %d vectors that are clearly unlike the others", outlier.sum())
     fit = fit_calibrated(config, rows[~outlier], groups[~outlier], workdir and workdir / CHECKPOINTS)
     return VectorModel(
-        config, View(1, rows.shape[1], 1), {_NAME: ProductClass(fit.calibration)}, fit.arrays, run
+        config, InputSpec(1, rows.shape[1], 1), {_NAME: ProductClass(fit.calibration)}, fit.arrays, run
     )
 
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
 
-from anomaly_jax import curves
+from anomaly_jax.cli.commands import Commands
 from anomaly_jax.config import ConfigSource
 from anomaly_jax.data.sources import Data, named_data, read_dataset
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import Evaluation
-from anomaly_jax.prediction import Prediction
-from anomaly_jax.run import Job, Method, complete, run
-from anomaly_jax.verbs import Commands
+from anomaly_jax.evaluation.images import Evaluation
+from anomaly_jax.models.prediction import Prediction
+from anomaly_jax.training.run import Method, TrainingJob, complete, run
+from anomaly_jax.training.tensorboard import recording
 from rdcfa_jax import settings
 from rdcfa_jax.model import Model
 
 __all__ = ["COMMANDS", "METHOD", "Model", "Prediction", "UserError", "fit", "load"]
 
 
-def _train(job: Job) -> Model:
+def _train(job: TrainingJob) -> Model:
     from rdcfa_jax.training import train  # Orbax and optax are slow to import, and prediction needs neither
 
     return train(job)
@@ -52,7 +52,7 @@ def fit(
     config = METHOD.configure(config, changes)
     dataset = read_dataset(named_data(config.dataset) if data is None else data, labels)
     folder = None if workdir is None else Path(workdir)
-    with curves.recorded(tensorboard):
+    with recording(tensorboard):
         return cast(Model, complete(run(METHOD, dataset, config, folder, overwrite), folder))
 
 

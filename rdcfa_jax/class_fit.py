@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from anomaly_jax import maps
-from anomaly_jax.calibration import Calibration
+from anomaly_jax.models import maps
+from anomaly_jax.models.calibration import Calibration
 
 MIN_IMAGES = 4
 

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from anomaly_jax.data.dataset import Dataset, Sample
+from anomaly_jax.data.dataset_stats import ClassImages, dataset_stats, short_digests
 from anomaly_jax.data.images import WHITE_16, name_of, read_image
-from anomaly_jax.data.survey import ClassImages, short_digests, survey
-from anomaly_jax.detector import Detector
+from anomaly_jax.data.tiling import TileLayout, count_tiles
 from anomaly_jax.errors import UserError
-from anomaly_jax.prediction import Prediction
-from anomaly_jax.progress import progress
+from anomaly_jax.models.base_model import ProductClass
+from anomaly_jax.models.detector import Detector
+from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.report.gallery import ADDED, Gallery
-from anomaly_jax.trained import ProductClass
-from anomaly_jax.views import Framing, count_tiles
+from anomaly_jax.system.progress import progress
 from rdcfa_jax.class_fit import MIN_IMAGES
 from rdcfa_jax.closed_form.fitting import fit_class
-from rdcfa_jax.patches import Extractor
+from rdcfa_jax.features import Extractor
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class _Seen(NamedTuple):
 def _is_foreign(model: Detector, extractor: Extractor, sample: Sample, verdict: Prediction) -> bool:
     if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
         return False
-    [features] = extractor(model.view.cut(read_image(sample.image)))
+    [features] = extractor(model.input_spec.cut(read_image(sample.image)))
     prototypes = model.classes[verdict.class_name].arrays["prototypes"]
     lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
     return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
@@ -115,10 +115,10 @@ def _add_images(
     is_larger = images.groups.max() + 1 > len(calibration.scores) and not images.one_part
     rate = calibration.rate if is_larger else None
     fit = fit_class(
-        model.config, extractor, images, product.framing, known=product.arrays, cross_fit=bool(rate)
+        model.config, extractor, images, product.layout, known=product.arrays, cross_fit=bool(rate)
     )
     if rate:
-        calibration = fit.calibrate(model.config, product.framing.ignored, rate, images.one_part)
+        calibration = fit.calibrate(model.config, product.layout.ignored, rate, images.one_part)
     grey = product.grey if images.grey == product.grey else None
     return replace(product, arrays=fit.arrays, calibration=calibration, grey=grey)
 
@@ -127,13 +127,13 @@ def _add_class(
     model: Detector, extractor: Extractor, images: ClassImages
 ) -> tuple[ProductClass, list[Sample]]:
     """The new class, and the outliers among its images."""
-    framing = Framing(count_tiles(images.size, model.config.view.max_tile))
-    fit = fit_class(model.config, extractor, images, framing)
+    layout = TileLayout(count_tiles(images.size, model.config.view.max_tile))
+    fit = fit_class(model.config, extractor, images, layout)
     rates = (product.calibration.rate for product in model.classes.values())
     rate = next(filter(None, rates), model.config.false_alarm_rate)
     calibration = fit.calibrate(model.config, None, rate, images.one_part)
     outliers = [images.samples[index] for index in np.flatnonzero(fit.outlier)]
-    return ProductClass(calibration, framing, "", fit.arrays, images.grey), outliers
+    return ProductClass(calibration, layout, "", fit.arrays, images.grey), outliers
 
 
 def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> Detector:
@@ -146,9 +146,9 @@ def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gal
         log.warning(
             "Leaving out %d test images and defects: extend learns only good images", len(dataset.test)
         )
-    found = survey(_with_classes(model, extractor, dataset, gallery))
+    found = dataset_stats(_with_classes(model, extractor, dataset, gallery))
     found.require(MIN_IMAGES, exempt=model.classes)
-    white = model.view.white or WHITE_16
+    white = model.input_spec.white or WHITE_16
     if found.white and found.white < white // 4:
         raise UserError(
             f"these 16-bit images reach at most {found.white}, but white is {white} for this model; "

@@ -3,15 +3,15 @@
 import sys
 from collections.abc import Sequence
 
-from anomaly_jax import grammar
+from anomaly_jax.cli import parser
 
-_PROGRAM = grammar.Program(
+_PROGRAM = parser.Program(
     package="rdcfa_jax", subject="images", default_config="inspection", demo_config="demo", by_patches=True
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return grammar.main(_PROGRAM, argv)
+    return parser.main(_PROGRAM, argv)
 
 
 if __name__ == "__main__":

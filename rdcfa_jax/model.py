@@ -13,21 +13,22 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from anomaly_jax import devices, maps
+from anomaly_jax.data.ignore_masks import check_together, read_ignore_masks
 from anomaly_jax.data.images import ImageSource
 from anomaly_jax.data.sources import Data, read_dataset
-from anomaly_jax.detector import Detector, Finish, Picture, in_batches
+from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UserError
-from anomaly_jax.ignore import check_together, read_ignore_masks
-from anomaly_jax.prediction import Prediction, check_finite, check_min_area, drop_small_regions
+from anomaly_jax.models import maps
+from anomaly_jax.models.detector import DecodedImage, Detector, Finish, in_batches
+from anomaly_jax.models.prediction import Prediction, check_finite, check_min_area, drop_small_regions
+from anomaly_jax.parallel import devices
 from anomaly_jax.report.gallery import Gallery
 from anomaly_jax.report.page import Report
-from anomaly_jax.report.tally import Tally
-from anomaly_jax.views import Framing
+from anomaly_jax.report.score_histogram import ScoreHistogram
 from rdcfa_jax.closed_form.head import ClosedFormHead
 from rdcfa_jax.extension import extend
+from rdcfa_jax.features import Extractor
 from rdcfa_jax.learned.head import LearnedHead
-from rdcfa_jax.patches import Extractor
 
 
 class Observation(NamedTuple):
@@ -58,7 +59,7 @@ class Model(Detector):
 
     @cached_property
     def extractor(self) -> Extractor:
-        return Extractor(self.config, self.view, self.arrays["backbones"])
+        return Extractor(self.config, self.input_spec, self.arrays["backbones"])
 
     @cached_property
     def head(self) -> Head:
@@ -74,9 +75,9 @@ class Model(Detector):
         return {name: c.at_rate(rate).pixel_threshold for name, c in self.calibrations.items()}
 
     def _on_each(self, function: Partial, items: list[Any]) -> list[np.ndarray]:
-        return devices.at_once(function, items + items[:1] * (self.extractor.batch_size - len(items)))
+        return devices.map_batched(function, items + items[:1] * (self.extractor.batch_size - len(items)))
 
-    def observe(self, batch: list[Picture]) -> list[Observation]:
+    def observe(self, batch: list[DecodedImage]) -> list[Observation]:
         """Recognises each picture's class and scores its patches."""
         wholes = list(self.extractor(picture.whole for picture in batch))
         names = list(self.classes)
@@ -85,8 +86,8 @@ class Model(Detector):
         scores = dict[int, np.ndarray]()
         for name in set(found):
             members = [i for i, other in enumerate(found) if other == name]
-            framing = self.classes[name].framing
-            grids = [self.extractor.framed(wholes[i], batch[i].pixels, framing).grids for i in members]
+            layout = self.classes[name].layout
+            grids = [self.extractor.framed(wholes[i], batch[i].pixels, layout).grids for i in members]
             scores |= dict(zip(members, self._on_each(self.head.scorer(name), grids), strict=False))
         return [
             Observation(
@@ -103,7 +104,7 @@ class Model(Detector):
     def _scored(self, name: str, patch_scores: Any, ignored: np.ndarray | None = None) -> maps.ScoredMap:
         product = self.classes[name]
         scale = product.calibration.scale
-        return maps.scored_map(patch_scores, self.config.map, scale, product.framing.ignored, ignored)
+        return maps.scored_map(patch_scores, self.config.map, scale, product.layout.ignored, ignored)
 
     def judge(self, seen: Observation, ignored: np.ndarray | None = None, min_area: float = 0) -> Prediction:
         """The verdict on an observation. `ignored` masks more than the class's own mask does."""
@@ -126,7 +127,7 @@ class Model(Detector):
 
     def verdicts(
         self,
-        pictures: Iterable[Picture],
+        pictures: Iterable[DecodedImage],
         ignore_mask: ImageSource | None = None,
         min_defect_area: float | None = None,
     ) -> Iterator[Prediction]:
@@ -138,23 +139,25 @@ class Model(Detector):
         """
         ignored = read_ignore_masks(ignore_mask, self.classes)
         for name, mask in ignored.items():
-            check_together(name, mask, self.classes[name].framing.ignored)
+            check_together(name, mask, self.classes[name].layout.ignored)
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
 
-        def inspect(batch: list[Picture]) -> list[Prediction]:
+        def inspect(batch: list[DecodedImage]) -> list[Prediction]:
             return [self.judge(seen, ignored.get(seen.class_name), min_area) for seen in self.observe(batch)]
 
-        return chain.from_iterable(devices.overlap(inspect, in_batches(pictures, self.extractor.batch_size)))
+        return chain.from_iterable(
+            devices.map_overlapped(inspect, in_batches(pictures, self.extractor.batch_size))
+        )
 
-    def formula(self, cut: Callable[[Framing], Array], finish: Finish) -> Any:
+    def formula(self, cut: Callable[[TileLayout], Array], finish: Finish) -> Any:
         if self.config.min_defect_area:
             raise UserError("this model has a min_defect_area, and ONNX has no operator that finds regions")
-        [whole] = self.extractor.of_array(cut(Framing()))
+        [whole] = self.extractor.of_array(cut(TileLayout()))
 
         def as_class(number: int, name: str) -> Any:
-            features, framing = whole, self.classes[name].framing
-            if not framing.is_plain:
-                features = self.extractor.joined(whole, self.extractor.of_array(cut(framing)), framing)
+            features, layout = whole, self.classes[name].layout
+            if not layout.is_plain:
+                features = self.extractor.joined(whole, self.extractor.of_array(cut(layout)), layout)
             scored = self._scored(name, self.head.scorer(name)(features.grids))
             return finish(number, scored.score, scored.values)
 
@@ -183,9 +186,9 @@ class Model(Detector):
                 "this model cannot be extended, as one descriptor was trained for all its classes; "
                 "train it again with the new images, or use the inspection config"
             )
-        gallery = Gallery(self.view.white)
+        gallery = Gallery(self.input_spec.white)
         model = cast(Model, extend(self, self.extractor, read_dataset(data, labels), gallery))
         if report:
             note = "If a picture below shows a defect, remove that image, and extend the earlier model again."
-            Report(model.calibrations, gallery.figures(), Tally(), note=note).write_to(Path(report))
+            Report(model.calibrations, gallery.figures(), ScoreHistogram(), note=note).write_to(Path(report))
         return model

@@ -15,8 +15,8 @@ from anomaly_jax.data.sources import named_data, read_benchmark, read_dataset
 from anomaly_jax.errors import UserError
 from anomaly_jax.experiments.plan import Result
 from anomaly_jax.experiments.results import result_of
-from anomaly_jax.run import run
-from anomaly_jax.workdir import CHECKPOINTS
+from anomaly_jax.training.run import run
+from anomaly_jax.training.workdir import CHECKPOINTS
 from rdcfa_jax.api import METHOD
 from rdcfa_jax.learned import network
 from rdcfa_jax.model import Model

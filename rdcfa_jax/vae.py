@@ -12,8 +12,8 @@ import optax
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
-from anomaly_jax.loop import Epoch, Loop
+from anomaly_jax.parallel import devices
+from anomaly_jax.training.loop import Epoch, Loop
 from rdcfa_jax.losses import distribution_repulsion, supervised_kld
 
 
@@ -57,7 +57,7 @@ def _step(
     x, labels, numbers = batch
     loss = config.loss
     key = jax.random.fold_in(jax.random.key(config.seed), epoch)
-    shares = real / devices.total(real.sum())
+    shares = real / devices.psum(real.sum())
     noise = jax.vmap(lambda number: jax.random.normal(jax.random.fold_in(key, number), (model.latent,)))(
         numbers
     )
@@ -69,7 +69,7 @@ def _step(
             "class_repulsion"
         ], terms
 
-    gradients, terms = devices.total(jax.grad(objective, has_aux=True)(params))
+    gradients, terms = devices.psum(jax.grad(objective, has_aux=True)(params))
     updates, moments = optax.adam(config.learning_rate).update(gradients, moments)
     return (optax.apply_updates(params, updates), moments), terms
 
@@ -80,7 +80,7 @@ def fit_vae(
     """The model, and its parameters after the last epoch."""
     model = RdVae(int(labels.max()) + 1, config.hidden, config.latent)
     params = model.init(jax.random.key(config.seed), x[:1])
-    step = devices.parallel(partial(_step, model, config))
+    step = devices.pmap(partial(_step, model, config))
     loop = Loop(
         lambda indices: (x[indices], labels[indices], indices), len(x), config.batch_size, config.seed
     )

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import cman_jax
 import rdcfa_jax
-from anomaly_jax.data.drawn import drawn_parts
+from anomaly_jax.data.public.synthetic import synthetic_parts
 from tests.support import FEATURES, PIXELS, RECIPES, SMALL_DEFAULT, SMALL_PUBLISHED, write_dataset
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -29,7 +29,7 @@ def compilation_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def parts():
-    return drawn_parts(train=24, test=6)
+    return synthetic_parts(train=24, test=6)
 
 
 @pytest.fixture(scope="session")

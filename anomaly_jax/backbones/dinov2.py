@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from anomaly_jax.backbones.layers import Dense
-from anomaly_jax.precision import contract
-from anomaly_jax.resample import cubic_matrix, resample
+from anomaly_jax.ops.precision import contract
+from anomaly_jax.ops.resample import cubic_matrix, resample
 
 PATCH = 14
 _HEAD = 64

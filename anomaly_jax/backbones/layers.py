@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from anomaly_jax.convolution import as_bits, native, prefers_products
-from anomaly_jax.precision import matmul
+from anomaly_jax.ops.convolution import as_bits, native, prefers_products
+from anomaly_jax.ops.precision import matmul
 
 
 def taps(x: Array, size: int, stride: int) -> list[Array]:

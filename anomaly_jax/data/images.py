@@ -16,7 +16,7 @@ from anomaly_jax.data.deep_colour import read_deep_colour
 from anomaly_jax.data.suffixes import UNSUPPORTED_IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from anomaly_jax.data.transparency import on_black, painted_area
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.out_of_memory import is_out_of_memory
+from anomaly_jax.system.out_of_memory import is_out_of_memory
 
 MAX_PIXELS = 160_000_000
 """The largest industrial sensors have 151 million."""

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from anomaly_jax.data.dataset import Sample
-from anomaly_jax.data.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.images import read_image
+from anomaly_jax.data.public.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.sources import read_dataset
-from anomaly_jax.extras import import_extra
+from anomaly_jax.system.extras import import_extra
 
 tfds = import_extra("tensorflow_datasets", "tfds")
 

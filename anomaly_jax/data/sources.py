@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from anomaly_jax.data import prepared, visa
 from anomaly_jax.data.dataset import UNNAMED, Dataset, Sample
-from anomaly_jax.data.digits import threes
-from anomaly_jax.data.downloads import DOWNLOADS, fetch
-from anomaly_jax.data.drawn import drawn_parts
-from anomaly_jax.data.folders import read_folders
 from anomaly_jax.data.images import ImageSource, is_picture
-from anomaly_jax.data.labelled import Labelled, read_labelled
+from anomaly_jax.data.layout.folders import read_folders
+from anomaly_jax.data.public import tfds, visa
+from anomaly_jax.data.public.digits import threes
+from anomaly_jax.data.public.downloads import DOWNLOADS, fetch
+from anomaly_jax.data.public.one_class_benchmarks import OneClassBenchmark, read_one_class_benchmark
+from anomaly_jax.data.public.synthetic import synthetic_parts
 from anomaly_jax.errors import UserError
 
 log = logging.getLogger(__name__)
 
 Data = str | Path | Dataset | Iterable[ImageSource]
 
-_BUILT_IN: dict[str, Callable[[], Dataset]] = {"drawn": drawn_parts, "digits": threes}
+_BUILT_IN: dict[str, Callable[[], Dataset]] = {"drawn": synthetic_parts, "digits": threes}
 
 
 def as_images(images: ImageSource | Iterable[ImageSource]) -> Iterable[Any]:
@@ -40,9 +40,9 @@ def _read(data: Data, labels: Iterable[object] | None, for_testing: bool) -> Dat
         raise UserError("class labels go with a list of images; a folder's classes are its subfolders")
     if isinstance(data, Dataset):
         return data
-    if str(data).startswith(prepared.PREFIX):
-        found = prepared.read_prepared(str(data))
-        return found.as_products() if isinstance(found, Labelled) else found
+    if str(data).startswith(tfds.PREFIX):
+        found = tfds.read_tfds(str(data))
+        return found.as_products() if isinstance(found, OneClassBenchmark) else found
     root = Path(data).expanduser()
     if not root.is_dir():
         raise UserError(f"{root}: no such folder")
@@ -62,13 +62,13 @@ def read_dataset(data: Data, labels: Iterable[object] | None = None, for_testing
     return dataset
 
 
-def read_benchmark(data: Data) -> Labelled | None:
+def read_benchmark(data: Data) -> OneClassBenchmark | None:
     """The data, if its images have classes and no defects."""
     if not isinstance(data, str | Path):
         return None
-    if str(data).startswith(prepared.PREFIX):
-        return found if isinstance(found := prepared.read_prepared(str(data)), Labelled) else None
-    return read_labelled(Path(data).expanduser())
+    if str(data).startswith(tfds.PREFIX):
+        return found if isinstance(found := tfds.read_tfds(str(data)), OneClassBenchmark) else None
+    return read_one_class_benchmark(Path(data).expanduser())
 
 
 def named_data(name: str) -> Dataset | Path:

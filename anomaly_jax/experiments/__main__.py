@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from anomaly_jax import cli
 from anomaly_jax.allocator import keep_freed_memory
+from anomaly_jax.cli import runner
 from anomaly_jax.config import run_config, shipped
 from anomaly_jax.errors import UserError
 from anomaly_jax.experiments.plan import Experiment
@@ -38,8 +38,8 @@ def _load(source: str, args: Namespace) -> Experiment:
 
 
 def _execute(args: Namespace) -> list[str]:
+    from anomaly_jax.cli.commands import keep_compilations
     from anomaly_jax.experiments.runner import conduct  # slow to import
-    from anomaly_jax.verbs import keep_compilations
 
     keep_compilations()
     for name, experiment in [(Path(source).stem, _load(source, args)) for source in args.experiments]:
@@ -49,7 +49,7 @@ def _execute(args: Namespace) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = cli.Parser(
+    parser = runner.Parser(
         prog="python -m anomaly_jax.experiments",
         description="Runs each variant of an experiment with several seeds, and writes its table\n"
         "and its plot. Running it again resumes. --config.KEY=VALUE changes every run.",
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--workdir", type=Path, default=Path("runs/experiments"), help="default: %(default)s")
     parser.add_argument("--seeds", metavar="N", type=int, help="default: the experiment's")
     parser.add_argument("--only", metavar="LABEL", action="append", help="a variant to run; may be repeated")
-    return cli.run(parser, _execute, [], argv)
+    return runner.run(parser, _execute, [], argv)
 
 
 if __name__ == "__main__":

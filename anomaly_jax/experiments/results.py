@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anomaly_jax import metrics
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation import Evaluation
+from anomaly_jax.evaluation import metrics
+from anomaly_jax.evaluation.images import Evaluation
 from anomaly_jax.experiments.plan import Experiment, Result, Variant
 
 ROC_RATES = np.linspace(0, 1, 201)

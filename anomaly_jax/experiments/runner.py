@@ -17,8 +17,8 @@ from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.experiments.plan import Experiment, Result, Trial
 from anomaly_jax.experiments.plots import plot
 from anomaly_jax.experiments.results import FAILED, table
-from anomaly_jax.files import write_json, write_whole
-from anomaly_jax.workdir import CHECKPOINTS
+from anomaly_jax.system.files import write_json, write_whole
+from anomaly_jax.training.workdir import CHECKPOINTS
 
 log = logging.getLogger(__name__)
 

@@ -15,15 +15,15 @@ from jaxtyping import Array
 
 from anomaly_jax.config import load_config
 from anomaly_jax.data.images import MAX_PIXELS
-from anomaly_jax.detector import Detector
+from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.export.graph import Graph, declared
 from anomaly_jax.export.operators import OPSET, onnx
-from anomaly_jax.extras import import_extra
-from anomaly_jax.files import write_whole
-from anomaly_jax.precision import contract
-from anomaly_jax.resample import cubic_matrix, linear_matrix
-from anomaly_jax.views import Framing
+from anomaly_jax.models.detector import Detector
+from anomaly_jax.ops.precision import contract
+from anomaly_jax.ops.resample import cubic_matrix, linear_matrix
+from anomaly_jax.system.extras import import_extra
+from anomaly_jax.system.files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,8 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
 def _verdict(model: Detector, pixels: Array) -> tuple[Array, ...]:
     thresholds = [calibration.threshold for calibration in model.calibrations.values()]
 
-    def cut(framing: Framing) -> Array:
-        return jnp.stack(model.view.cut(pixels, *framing, _resize_image))  # type: ignore[arg-type]
+    def cut(layout: TileLayout) -> Array:
+        return jnp.stack(model.input_spec.cut(pixels, *layout, _resize_image))  # type: ignore[arg-type]
 
     def finish(number: int, score: Array, coarse_map: Array) -> tuple[Array, ...]:
         threshold = jnp.float32(thresholds[number])
@@ -123,7 +123,7 @@ def export(model: Detector, file: Path, size: tuple[int, int] | None, grey: bool
     if stored > 1.8e9:
         raise UserError(f"this model has {stored / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
     model = replace(model, config=load_config(model.config, {"precision": "float32"}))
-    white = model.view.white
+    white = model.input_spec.white
     dtype: Any = np.uint16 if white else np.uint8
     probe = np.random.default_rng(0).integers(white or 255, size=(*size, 1 if grey else 3), dtype=dtype)
     data = _translate(model, probe)

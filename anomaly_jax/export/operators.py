@@ -13,7 +13,7 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from anomaly_jax.errors import UserError
-from anomaly_jax.extras import import_extra
+from anomaly_jax.system.extras import import_extra
 
 onnx = import_extra("onnx", "onnx")
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from anomaly_jax.data.images import ImageSource, read_image, resize_map, thumbnail
-from anomaly_jax.prediction import Prediction, segment
+from anomaly_jax.models.prediction import Prediction, segment
 
 Figure = dict[str, Any]
 """Text and embedded pictures, which can be stored as JSON."""

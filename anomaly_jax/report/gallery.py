@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anomaly_jax.data.images import ImageSource
-from anomaly_jax.prediction import Prediction
+from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.report.figures import Figure, figure
 
 FALSE_ALARMS, MISSES = "Worst false alarms", "Worst misses"

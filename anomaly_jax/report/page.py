@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from anomaly_jax.calibration import Calibration
-from anomaly_jax.files import write_whole
+from anomaly_jax.models.calibration import Calibration
 from anomaly_jax.report.figures import Figure
-from anomaly_jax.report.tally import Tally
+from anomaly_jax.report.score_histogram import ScoreHistogram
+from anomaly_jax.system.files import write_whole
 
 
 def render(template: str, **values: Any) -> str:
@@ -20,7 +20,7 @@ def render(template: str, **values: Any) -> str:
 class Report(NamedTuple):
     calibrations: dict[str, Calibration]
     figures: dict[str, list[Figure]]
-    tally: Tally
+    histogram: ScoreHistogram
     table: Sequence[Sequence[str]] = ()
     """Its first row is its header."""
     errors: Sequence[str] = ()

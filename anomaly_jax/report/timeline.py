@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anomaly_jax.video.survey import runs
+from anomaly_jax.data.video.footage_stats import runs
 
 _POINTS = 1000
 

@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
 from anomaly_jax.backbones import BACKBONES, Backbone
-from anomaly_jax.precision import resolve_precision
-from anomaly_jax.resample import linear_matrix
-from anomaly_jax.saved_model import Tree
-from anomaly_jax.vector_cache import VectorCache
-from anomaly_jax.views import View
+from anomaly_jax.data.tiling import InputSpec
+from anomaly_jax.data.vector_cache import VectorCache
+from anomaly_jax.models.saved_model import Tree
+from anomaly_jax.ops.precision import resolve_precision
+from anomaly_jax.ops.resample import linear_matrix
+from anomaly_jax.parallel import devices
 
 Tracer = Callable[[np.ndarray, np.ndarray], np.ndarray | Callable[[], np.ndarray]]
 """Each place's share of a sample's error, from its reconstruction and its pull; if costly, on demand."""
@@ -45,8 +45,8 @@ def mix_channels(views: Float[np.ndarray, "... 3"], channels: int) -> Float[np.n
     return (views if channels == 3 else views @ np.full((3, 1), 1 / 3, np.float32)).astype(np.float16)
 
 
-def _pixel_errors(x: np.ndarray, x_hat: np.ndarray, pull: np.ndarray) -> np.ndarray:
-    return (pull * (x - x_hat)).sum(axis=-1)
+def _pixel_errors(x: np.ndarray, x_hat: np.ndarray, weighted_error: np.ndarray) -> np.ndarray:
+    return (weighted_error * (x - x_hat)).sum(axis=-1)
 
 
 class Pixels:
@@ -79,16 +79,18 @@ def _embed(backbone: Backbone, layer: int, params: Any, views: Array) -> tuple[A
     return jnp.concatenate(parts, axis=-1).astype(jnp.float16), patches
 
 
-def _patch_errors(patches: Float[np.ndarray, "h w d"], x_hat: np.ndarray, pull: np.ndarray) -> np.ndarray:
+def _patch_errors(
+    patches: Float[np.ndarray, "h w d"], x_hat: np.ndarray, weighted_error: np.ndarray
+) -> np.ndarray:
     """Given the pull, the error of the mean patch is the mean of these."""
     own = slice(patches.shape[-1], 2 * patches.shape[-1])
-    return ((patches - x_hat[own]) @ pull[own]).clip(min=0)
+    return ((patches - x_hat[own]) @ weighted_error[own]).clip(min=0)
 
 
 class Features:
     """One vector: the class token for what the image shows, the mean patch for its style, and a thumbnail."""
 
-    def __init__(self, config: ConfigDict, view: View, params: Tree, cache: Path | None) -> None:
+    def __init__(self, config: ConfigDict, view: InputSpec, params: Tree, cache: Path | None) -> None:
         self._options, self._params, self._folder = config.features, params, cache
         self._backbone = backbone = _backbone(config)
         self._placed = devices.per_device(lambda: backbone.rounded(params))
@@ -113,9 +115,11 @@ class Features:
         vectors, patches = jax.device_get(_embed(self._backbone, self._options.layer, self._placed(), padded))
         return vectors[: len(views)], patches[: len(views)]
 
-    def _later(self, view: np.ndarray, x_hat: np.ndarray, pull: np.ndarray) -> Callable[[], np.ndarray]:
+    def _later(
+        self, view: np.ndarray, x_hat: np.ndarray, weighted_error: np.ndarray
+    ) -> Callable[[], np.ndarray]:
         """A cache holds no patches, and most maps of a benchmark are never looked at."""
-        return lambda: _patch_errors(self._run([view], lone=True)[1][0], x_hat, pull)
+        return lambda: _patch_errors(self._run([view], lone=True)[1][0], x_hat, weighted_error)
 
     def _samples(self, vectors: Any, views: Any) -> Any:
         gains = np.repeat(np.array([self._options.class_token, 1], np.float32), vectors.shape[1] // 2)
@@ -141,14 +145,14 @@ class Features:
         return self._samples(vectors, views), [partial(_patch_errors, grid) for grid in patches]
 
 
-def fit_view(config: ConfigDict, sizes: Sequence[tuple[int, int]], white: int | None) -> View:
+def fit_input_spec(config: ConfigDict, sizes: Sequence[tuple[int, int]], white: int | None) -> InputSpec:
     """For training images of the given heights and widths."""
     if config.input == "pixels":
-        return View(config.view.size, config.view.size, 1, white)
+        return InputSpec(config.view.size, config.view.size, 1, white)
     side = min(
         config.view.size, max(_SMALLEST_VIEW, round(_ENLARGEMENT * np.sqrt(np.prod(sizes, axis=1).max())))
     )
-    return View.fit(
+    return InputSpec.fit(
         side, [width / height for height, width in sizes], BACKBONES[config.features.backbone].stride, white
     )
 
@@ -162,5 +166,5 @@ def frozen_arrays(config: ConfigDict) -> Tree:
     }
 
 
-def inputs_of(config: ConfigDict, view: View, arrays: Tree, cache: Path | None) -> Inputs:
+def inputs_of(config: ConfigDict, view: InputSpec, arrays: Tree, cache: Path | None) -> Inputs:
     return Pixels(config) if config.input == "pixels" else Features(config, view, arrays["backbone"], cache)

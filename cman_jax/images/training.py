@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from anomaly_jax import devices, hosts
+from anomaly_jax.data.feature_store import FeatureStore, Rows
 from anomaly_jax.data.images import ImageSource, read_image
-from anomaly_jax.examples import EXAMPLES, Examples
-from anomaly_jax.feature_store import FeatureStore, Rows
-from anomaly_jax.prefetch import batched, prefetch
-from anomaly_jax.progress import progress
+from anomaly_jax.data.tiling import InputSpec
+from anomaly_jax.models.base_model import ProductClass
+from anomaly_jax.models.examples import EXAMPLES, Examples
+from anomaly_jax.parallel import devices, hosts
+from anomaly_jax.parallel.prefetch import batched, prefetch
 from anomaly_jax.report.gallery import LEAST_NORMAL
-from anomaly_jax.run import Job
-from anomaly_jax.trained import ProductClass
-from anomaly_jax.views import View
-from anomaly_jax.workdir import CHECKPOINTS
+from anomaly_jax.system.progress import progress
+from anomaly_jax.training.run import TrainingJob
+from anomaly_jax.training.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, fit_calibrated
-from cman_jax.images.inputs import Inputs, fit_view, frozen_arrays, inputs_of
+from cman_jax.images.inputs import Inputs, fit_input_spec, frozen_arrays, inputs_of
 from cman_jax.images.model import ImageModel
 from cman_jax.screening import find_outliers
 
@@ -26,13 +26,13 @@ POOLED = "all"
 _MAPS, _SUSPECTS = 64, 5
 
 
-def read_samples(inputs: Inputs, view: View, images: Sequence[ImageSource]) -> Iterable[np.ndarray]:
+def read_samples(inputs: Inputs, view: InputSpec, images: Sequence[ImageSource]) -> Iterable[np.ndarray]:
     def read(some: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         views = prefetch(lambda image: view.cut(read_image(image))[0], some)
-        for samples, _ in devices.overlap(inputs, batched(views, inputs.batch_size)):
+        for samples, _ in devices.map_overlapped(inputs, batched(views, inputs.batch_size)):
             yield from samples
 
-    return progress(hosts.in_shares(read, images, block=64), "reading", len(images))
+    return progress(hosts.map_over_hosts(read, images, block=64), "reading", len(images))
 
 
 def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageModel:
@@ -46,7 +46,7 @@ def _with_map_scale(model: ImageModel, unseen: Iterable[ImageSource]) -> ImageMo
     return replace(model, arrays=arrays, classes={name: replace(product, calibration=calibration)})
 
 
-def _outliers(job: Job, store: FeatureStore) -> np.ndarray:
+def _outliers(job: TrainingJob, store: FeatureStore) -> np.ndarray:
     """Whether each image is unlike the others of its own class, as classes differ in how much they vary."""
     flags: list[bool] = []
     for found in job.images.classes.values():
@@ -55,12 +55,12 @@ def _outliers(job: Job, store: FeatureStore) -> np.ndarray:
     return np.array(flags)
 
 
-def train(job: Job) -> ImageModel:
-    config, survey = job.config, job.images.pooled(POOLED)
-    survey.require(MIN_SAMPLES)
-    [(name, found)] = survey.classes.items()
+def train(job: TrainingJob) -> ImageModel:
+    config, dataset_stats = job.config, job.images.pooled(POOLED)
+    dataset_stats.require(MIN_SAMPLES)
+    [(name, found)] = dataset_stats.classes.items()
     images = [sample.image for sample in found.samples]
-    view = fit_view(config, list(job.images.sizes.values()), survey.white)
+    view = fit_input_spec(config, list(job.images.sizes.values()), dataset_stats.white)
     frozen = frozen_arrays(config)
     with FeatureStore(len(images), job.workdir) as store:
         for sample in read_samples(inputs_of(config, view, frozen, job.cache), view, images):

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax import devices
-from anomaly_jax.convolution import Padding, correlate
+from anomaly_jax.ops.convolution import Padding, conv2d_same
+from anomaly_jax.parallel import devices
 
 Folded = Float[Array, "n h w time_channel"]
 
@@ -83,7 +83,7 @@ class Conv(nn.Module):
         )
         folded = jnp.moveaxis(jnp.pad(kernel, [(0, 1)] * 3 + [(0, 0)] * 2)[index], -2, 5)
         x = x if self.transposed else _to_channels(x, stride)
-        y = correlate(x, folded.reshape(len(space), len(space), x.shape[-1], -1), padding, self.dtype)
+        y = conv2d_same(x, folded.reshape(len(space), len(space), x.shape[-1], -1), padding, self.dtype)
         return _to_space(y, stride) if self.transposed else y
 
 
@@ -107,7 +107,7 @@ class BatchNorm(nn.Module):
         if training:
             rows = x.reshape(-1, x.shape[-1])
             sums = jnp.stack([rows.mean(axis=0), jnp.square(rows).mean(axis=0)])
-            mean, square = devices.average(sums.reshape(2, self.steps, channels).mean(axis=1))
+            mean, square = devices.pmean(sums.reshape(2, self.steps, channels).mean(axis=1))
             variance = jnp.maximum(square - mean**2, 0)
             # Until there have been ten batches, their plain mean leaves no trace of the starting values.
             share = jnp.maximum(1 - _MOMENTUM, 1 / (batches.value + 1))

@@ -7,9 +7,9 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.lib.stride_tricks import sliding_window_view
 
-from anomaly_jax.views import View
+from anomaly_jax.data.tiling import InputSpec
 from cman_jax.images.inputs import mix_channels
-from cman_jax.video.pieces import Piece
+from cman_jax.video.windows import Window
 
 _DIFFERENCE, _DILATIONS = 128 / 255, 5
 
@@ -33,7 +33,7 @@ def foregrounds(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 class Clips:
     """A piece is a clip. It is cut into as many samples as fit in time, and into overlapping patches."""
 
-    def __init__(self, config: ConfigDict, view: View) -> None:
+    def __init__(self, config: ConfigDict, view: InputSpec) -> None:
         self._options, self._view, self._channels = config.clips, view, config.view.channels
         length, patch = self._options.length, self._options.patch
         self._patch = (patch, patch) if patch else (view.height, view.width)
@@ -46,7 +46,7 @@ class Clips:
         self.delay = length + self._options.stride - 2
         self.samples_per_frame = len(self._cells) / self._options.stride
 
-    def _piece(self, start: int, frames: Iterable[np.ndarray]) -> Piece:
+    def _window(self, start: int, frames: Iterable[np.ndarray]) -> Window:
         clip = np.stack(list(frames))
         length = self._options.sample_length
         stride = self._options.patch_stride
@@ -54,9 +54,9 @@ class Clips:
         clip = np.pad(clip, [(0, self._options.length - len(clip)), *[(0, 0)] * 3], mode="edge")
         shape = length, *self._patch, self._channels
         samples = sliding_window_view(clip, shape)[::length, ::stride, ::stride].reshape(-1, *shape)
-        return Piece(span, samples, self._cells, np.ones(len(samples)))
+        return Window(span, samples, self._cells, np.ones(len(samples)))
 
-    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Piece]:
+    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
         views: Iterable[np.ndarray] = (self._view.cut(frame)[0] for frame in frames)
         recent: deque[np.ndarray] = deque(maxlen=self._options.length)
         start, cut = 0, False
@@ -64,6 +64,6 @@ class Clips:
             recent.append(mix_channels(view, self._channels))
             start = count - len(recent)
             if cut := len(recent) == recent.maxlen and start % self._options.stride == 0:
-                yield self._piece(start, recent)
+                yield self._window(start, recent)
         if not cut:
-            yield self._piece(start, recent)
+            yield self._window(start, recent)

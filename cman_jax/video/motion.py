@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from anomaly_jax.views import View
-from cman_jax.video.pieces import Piece
+from anomaly_jax.data.tiling import InputSpec
+from cman_jax.video.windows import Window
 
 CELL = 8
 """The side of a place, in pixels of the view."""
@@ -28,7 +28,7 @@ _POSITION = 0.5
 class Motion:
     """Describes a place by the optical flow in it and around it, and by where it is."""
 
-    def __init__(self, config: ConfigDict, view: View) -> None:
+    def __init__(self, config: ConfigDict, view: InputSpec) -> None:
         import cv2  # slow to import
 
         self._cv2, self._view = cv2, view
@@ -58,7 +58,7 @@ class Motion:
         field = self._cv2.blur(np.dstack([moving * slower, moving]), (_WINDOW, _WINDOW))[1::2, 1::2]
         return np.dstack([np.hypot(field[..., 0], field[..., 1]), field]) * _CHANNELS
 
-    def _piece(self, span: range, field: np.ndarray) -> Piece:
+    def _window(self, span: range, field: np.ndarray) -> Window:
         # Change without flow, such as a flash, also makes a place busy.
         activity = (field[..., 0] + 0.1 * field[..., 3]).ravel()
         cells = np.argsort(-activity, kind="stable")[: self._count]
@@ -71,9 +71,9 @@ class Motion:
         samples = np.concatenate(
             [(around * _NEARNESS).reshape(len(cells), -1), position], axis=1, dtype=np.float32
         )
-        return Piece(span, samples, cells, activity[cells] + 1e-3)
+        return Window(span, samples, cells, activity[cells] + 1e-3)
 
-    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Piece]:
+    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
         flow = self._cv2.DISOpticalFlow.create(self._cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         flow.setFinestScale(1)
         recent: deque[np.ndarray] = deque(maxlen=2 * self._gap + 1)
@@ -84,6 +84,6 @@ class Motion:
                 centre = count - 1 - self._gap
                 field = self._field(flow, recent[0], recent[self._gap], recent[-1])
                 # The span also reaches the frames at either end, which have no flow of their own.
-                yield self._piece(range(centre - self._smoothing, centre + self._smoothing + 1), field)
+                yield self._window(range(centre - self._smoothing, centre + self._smoothing + 1), field)
         if count <= 2 * self._gap:
-            yield self._piece(range(count), self._field(flow, recent[0], recent[count // 2], recent[-1]))
+            yield self._window(range(count), self._field(flow, recent[0], recent[count // 2], recent[-1]))

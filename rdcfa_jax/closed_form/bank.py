@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax import devices
-from anomaly_jax.coreset import Cover, cover
+from anomaly_jax.ops.coreset import Coreset, greedy_coreset
+from anomaly_jax.parallel import devices
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import FOLDS, Descriptor, describe, fit_descriptor
 
@@ -26,11 +26,13 @@ _CANDIDATES_PER_ROW = 8
 
 def _described(phi: Descriptor, grids: Grids, dtype: str) -> Iterator[tuple[int, np.ndarray]]:
     phi = jax.device_put(phi)
-    return devices.spread(lambda image: (image[0], np.asarray(describe(phi, image[1], dtype))), grids())
+    return devices.map_over_devices(
+        lambda image: (image[0], np.asarray(describe(phi, image[1], dtype))), grids()
+    )
 
 
-def _joined(known: Cover, new: Cover) -> Cover:
-    return Cover(
+def _joined(known: Coreset, new: Coreset) -> Coreset:
+    return Coreset(
         np.vstack([known.points, new.points]), np.concatenate([known.owners, new.owners]), known.radius
     )
 
@@ -45,7 +47,7 @@ def _gaps_without(
 
 
 def _refills(
-    rows: Cover, images: Iterable[tuple[int, np.ndarray]], seed: int, dtype: str
+    rows: Coreset, images: Iterable[tuple[int, np.ndarray]], seed: int, dtype: str
 ) -> list[np.ndarray]:
     """For each fold, the other folds' patches that would have been picked in place of its rows.
 
@@ -74,7 +76,7 @@ def _refills(
     def measured(image: tuple[int, np.ndarray]) -> tuple[int, np.ndarray, np.ndarray]:
         return *image, np.asarray(_gaps_without(image[1], groups, real, dtype))
 
-    for number, patches, by_fold in devices.spread(measured, images):
+    for number, patches, by_fold in devices.map_over_devices(measured, images):
         for fold, gaps in enumerate(by_fold):
             far = (gaps > cutoffs[fold]) & (number % FOLDS != fold)
             held[fold].append((gaps[far], patches[far]))
@@ -82,10 +84,10 @@ def _refills(
                 trim(fold)
 
     def refill(fold: int) -> np.ndarray:
-        others = Cover(rows.points[folds != fold], folds[folds != fold], 0)
+        others = Coreset(rows.points[folds != fold], folds[folds != fold], 0)
         candidates = trim(fold)
         return (
-            cover([(0, candidates)], sizes[fold], seed, dtype, others).points
+            greedy_coreset([(0, candidates)], sizes[fold], seed, dtype, others).points
             if len(candidates)
             else rows.points[:0]
         )
@@ -98,7 +100,7 @@ class Bank:
     """A bank that still knows which image each of its new rows is from."""
 
     phi: Descriptor
-    rows: Cover
+    rows: Coreset
     fold_phis: list[Descriptor]
     refills: list[np.ndarray]
 
@@ -125,15 +127,19 @@ class Bank:
             phi = Descriptor(known["mean"], known["kernel"])
             old = known["rows"].astype(np.float32)
             fold_phis = [phi] * FOLDS
-            picked = Cover(old, np.full(len(old), -1), float(known["radius"]))
-            picked = _joined(picked, cover(_described(phi, photos, dtype), rows, seed, dtype, picked))
+            picked = Coreset(old, np.full(len(old), -1), float(known["radius"]))
+            picked = _joined(
+                picked, greedy_coreset(_described(phi, photos, dtype), rows, seed, dtype, picked)
+            )
         else:
             phi, fold_phis = fit_descriptor(photos(), count, shrinkage, seed, dtype)
-            picked = cover(_described(phi, photos, dtype), rows, seed, dtype)
+            picked = greedy_coreset(_described(phi, photos, dtype), rows, seed, dtype)
         refills = _refills(picked, _described(phi, photos, dtype), seed, dtype) if cross_fit else []
         if copies:
             # Their invented borders would crowd real patches out of a budget that they shared.
-            more = cover(_described(phi, copies, dtype), -(-rows // _COPIES_SHARE), seed, dtype, picked)
+            more = greedy_coreset(
+                _described(phi, copies, dtype), -(-rows // _COPIES_SHARE), seed, dtype, picked
+            )
             picked = _joined(picked, more)
         return cls(phi, picked, fold_phis, refills)
 

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.coreset import cover
 from anomaly_jax.errors import UserError
-from anomaly_jax.precision import contract
+from anomaly_jax.ops.coreset import greedy_coreset
+from anomaly_jax.ops.precision import contract
 from anomaly_jax.search import nearest_row
 
 FOLDS = 8
@@ -56,7 +56,7 @@ def fit_descriptor(
         chosen = random.permutation(len(patches))[: -(-_SAMPLE // count)]
         sample.append((number, patches[chosen].astype(np.float32)))
     mean = np.mean([patches.mean(axis=0) for _, patches in sample], axis=0)
-    pilot = cover(((number, patches - mean) for number, patches in sample), _PILOT_ROWS, seed, dtype)
+    pilot = greedy_coreset(((number, patches - mean) for number, patches in sample), _PILOT_ROWS, seed, dtype)
 
     rows = jax.device_put(pilot.points)
     scatters = np.zeros((FOLDS, len(mean), len(mean)))

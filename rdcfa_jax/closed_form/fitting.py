@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
-from anomaly_jax.coreset import farthest_points
+from anomaly_jax.data.dataset_stats import ClassImages
+from anomaly_jax.data.feature_store import FeatureStore
 from anomaly_jax.data.images import read_image
-from anomaly_jax.data.survey import ClassImages
-from anomaly_jax.feature_store import FeatureStore
-from anomaly_jax.precision import resolve_precision
-from anomaly_jax.progress import progress
-from anomaly_jax.screening import screen
-from anomaly_jax.views import Framing
+from anomaly_jax.data.tiling import TileLayout
+from anomaly_jax.models.screening import screen
+from anomaly_jax.ops.coreset import farthest_points
+from anomaly_jax.ops.precision import resolve_precision
+from anomaly_jax.parallel import devices
+from anomaly_jax.system.progress import progress
 from rdcfa_jax.class_fit import ClassFit, image_scores
 from rdcfa_jax.closed_form.bank import Bank
 from rdcfa_jax.closed_form.descriptor import FOLDS
 from rdcfa_jax.closed_form.head import ClosedFormHead
-from rdcfa_jax.feature_cache import Shot, cache_features, cached, feature_records
-from rdcfa_jax.patches import Extractor
+from rdcfa_jax.feature_cache import ImageToRead, cache_features, cached, feature_records
+from rdcfa_jax.features import Extractor
 
 _PROTOTYPES = 64
 _FEWEST_COPIES = 32
@@ -89,11 +89,13 @@ class _CachedClass:
                 scores[index] = scorer(cached(self.store, index).grids)
 
         used = np.unique(folds).tolist()
-        list(progress(devices.spread(score, used), f"calibrating {self.name}", len(used), "fold"))
+        list(progress(devices.map_over_devices(score, used), f"calibrating {self.name}", len(used), "fold"))
         return scores
 
 
-def _shots(config: ConfigDict, images: ClassImages, framing: Framing) -> tuple[list[Shot], list[int]]:
+def _shots(
+    config: ConfigDict, images: ClassImages, layout: TileLayout
+) -> tuple[list[ImageToRead], list[int]]:
     """The photos and then some shifted copies, and the index of the photo that each one is from."""
     count = len(images.samples)
     copies = max(count // 3, min(2 * count, _FEWEST_COPIES)) if config.view.jitter else 0
@@ -101,17 +103,17 @@ def _shots(config: ConfigDict, images: ClassImages, framing: Framing) -> tuple[l
 
     def read(record: int) -> np.ndarray:
         pixels = read_image(images.samples[sources[record]].image)
-        reach = config.view.jitter / np.array(framing.tiles)
+        reach = config.view.jitter / np.array(layout.tiles)
         return pixels if record < count else _shifted(pixels, reach, (config.seed, record))
 
-    return [Shot(partial(read, record), framing) for record in range(len(sources))], sources
+    return [ImageToRead(partial(read, record), layout) for record in range(len(sources))], sources
 
 
 def fit_class(
     config: ConfigDict,
     extractor: Extractor,
     images: ClassImages,
-    framing: Framing,
+    layout: TileLayout,
     *,
     folder: Path | None = None,
     known: dict[str, Any] | None = None,
@@ -127,8 +129,8 @@ def fit_class(
     """
     count, groups = len(images.samples), images.groups
     # More tiles show more that is normal, but the search grows with both the rows and the patches.
-    rows = round(config.bank.rows * math.sqrt(math.prod(framing.tiles)))
-    shots, sources = _shots(config, images, framing)
+    rows = round(config.bank.rows * math.sqrt(math.prod(layout.tiles)))
+    shots, sources = _shots(config, images, layout)
     scores, calibrates, outlier = np.zeros((count, 0, 0)), np.zeros(count, bool), np.zeros(count, bool)
     with cache_features(feature_records(extractor, shots), len(shots), folder) as store:
         features = _CachedClass(config, images.samples[0].class_name, store, groups[sources], count)
@@ -136,7 +138,7 @@ def fit_class(
         banks = features.fit_banks([], rows, known, cross_fit)
         if cross_fit:
             scores = features.cross_fitted_scores(banks)
-            screening = screen(image_scores(scores, config, framing.ignored)[0], groups, embeddings)
+            screening = screen(image_scores(scores, config, layout.ignored)[0], groups, embeddings)
             calibrates, outlier = screening.calibrates, screening.outlier & (known is None)
         left_out = groups[outlier].tolist()
         if max(np.isin(bank.rows.owners, left_out).mean() for bank in banks) > _REFIT_SHARE:

@@ -11,12 +11,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
-from anomaly_jax.precision import resolve_precision
-from anomaly_jax.resample import cubic_matrix, resample
+from anomaly_jax.ops.precision import resolve_precision
+from anomaly_jax.ops.resample import cubic_matrix, resample
+from anomaly_jax.parallel import devices
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import Descriptor, describe
-from rdcfa_jax.patches import Features
+from rdcfa_jax.features import Features
 
 Classes = dict[str, dict[str, Any]]
 _Bank = tuple[Descriptor, Float[Array, "n d"]]

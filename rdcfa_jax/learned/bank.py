@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from anomaly_jax.precision import contract
-from anomaly_jax.resample import upsampled_rows
+from anomaly_jax.ops.precision import contract
+from anomaly_jax.ops.resample import upsampled_rows
 from anomaly_jax.search import Found, Result, default_chunk, in_chunks, smallest
 from rdcfa_jax.learned import network
 from rdcfa_jax.learned.network import Affine, Params, Stages

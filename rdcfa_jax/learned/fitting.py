@@ -11,13 +11,13 @@ import numpy as np
 from clu import parameter_overview
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices, hosts
+from anomaly_jax.data.feature_store import FeatureStore
 from anomaly_jax.errors import UserError
-from anomaly_jax.feature_store import FeatureStore
-from anomaly_jax.loop import Epoch, Loop
-from anomaly_jax.precision import resolve_precision
-from anomaly_jax.prefetch import prefetch
-from anomaly_jax.progress import progress
+from anomaly_jax.ops.precision import resolve_precision
+from anomaly_jax.parallel import devices, hosts
+from anomaly_jax.parallel.prefetch import prefetch
+from anomaly_jax.system.progress import progress
+from anomaly_jax.training.loop import Epoch, Loop
 from rdcfa_jax.learned import grouping, network, step
 from rdcfa_jax.learned.bank import Block, build_block
 
@@ -42,9 +42,11 @@ class Trainer:
         if rows < config.loss.k + config.loss.j:
             raise UserError("config.bank.gamma_c leaves the bank fewer rows than loss.k + loss.j")
         blocks = members if config.bank.per_class else [self._records]
-        means = hosts.in_shares(partial(devices.spread, partial(self._group, rows=rows)), blocks, 1)
+        means = hosts.map_over_hosts(
+            partial(devices.map_over_devices, partial(self._group, rows=rows)), blocks, 1
+        )
         self._means = list(progress(means, "memory bank", len(blocks), "class"))
-        self.train_step = devices.parallel(partial(step.train_step, config, self._dtype))
+        self.train_step = devices.pmap(partial(step.train_step, config, self._dtype))
         self.loop = Loop(self._batch, len(self._records), config.batch_size, config.seed)
 
     def _images(self, records: np.ndarray) -> grouping.Images:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.coreset import cover
-from anomaly_jax.resample import upsampled_rows
+from anomaly_jax.ops.coreset import greedy_coreset
+from anomaly_jax.ops.resample import upsampled_rows
 from anomaly_jax.search import nearest
 from rdcfa_jax.learned import network
 from rdcfa_jax.learned.network import Affine, Stages
@@ -75,7 +75,7 @@ def by_appearance(images: Images, rows: int, seed: int, dtype: str) -> Float[np.
     origin = network.mean_input(next(iter(images())))
     kernel = jax.random.normal(jax.random.key(seed), (len(origin), _SKETCH)) / _SKETCH**0.5
     sketch = partial(_sketch, Affine(kernel, jnp.zeros(_SKETCH)), origin, dtype=dtype)
-    seeds = jnp.asarray(cover(enumerate(map(sketch, images())), rows, seed, dtype).points)
+    seeds = jnp.asarray(greedy_coreset(enumerate(map(sketch, images())), rows, seed, dtype).points)
     sums, counts = jnp.zeros((rows, len(origin))), jnp.zeros(rows)
     for stages in images():
         sums, counts = jax.block_until_ready(_assign(sums, counts, seeds, sketch(stages), stages, dtype))

@@ -11,12 +11,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
-from anomaly_jax.precision import contract, resolve_precision
+from anomaly_jax.ops.precision import contract, resolve_precision
+from anomaly_jax.parallel import devices
+from rdcfa_jax.features import Features
 from rdcfa_jax.learned import bank, network
 from rdcfa_jax.learned.bank import Block
 from rdcfa_jax.learned.network import Affine, Params, Stages
-from rdcfa_jax.patches import Features
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

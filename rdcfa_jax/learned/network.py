@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.precision import contract, matmul
-from anomaly_jax.resample import sum_pyramid
+from anomaly_jax.ops.precision import contract, matmul
+from anomaly_jax.ops.resample import sum_pyramid
 
 Params = dict[str, Any]
 Stages = Sequence[Any]

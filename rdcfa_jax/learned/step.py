@@ -8,8 +8,8 @@ import optax
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from anomaly_jax import devices
-from anomaly_jax.precision import contract
+from anomaly_jax.ops.precision import contract
+from anomaly_jax.parallel import devices
 from anomaly_jax.search import Found
 from rdcfa_jax import losses
 from rdcfa_jax.learned import bank, network
@@ -142,7 +142,7 @@ def train_step(
         blocks: the whole bank, stacked.
         real: 1 for an image, and 0 for padding.
     """
-    loss, count = config.loss, devices.total(real.sum())
+    loss, count = config.loss, devices.psum(real.sum())
     patches = batch.stages[0].shape[1] * batch.stages[0].shape[2]
     weights, pull_back = jax.vjp(_weights, state.params)
 
@@ -160,10 +160,10 @@ def train_step(
 
     # Image by image, the memory does not grow with the batch.
     grads, (shares, moments) = jax.lax.scan(add_image, optax.tree.zeros_like(weights), (batch, real))
-    grads, terms = devices.total((grads, jax.tree.map(jnp.sum, shares)))
+    grads, terms = devices.psum((grads, jax.tree.map(jnp.sum, shares)))
 
     if config.discriminator.enabled:
-        labels, moments, real = devices.whole_batch((batch.labels, moments, real))
+        labels, moments, real = devices.all_gather((batch.labels, moments, real))
 
         def batch_loss(class_means: Array) -> tuple[Array, Array]:
             value = _class_repulsion(loss, class_means[labels], moments, real)

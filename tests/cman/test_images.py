@@ -7,9 +7,9 @@ from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
 import cman_jax
-from anomaly_jax.data.digits import threes
-from anomaly_jax.data.records import _tfrecords
-from anomaly_jax.vector_cache import VectorCache
+from anomaly_jax.data.public.digits import threes
+from anomaly_jax.data.public.tfds_records import _tfrecords
+from anomaly_jax.data.vector_cache import VectorCache
 from cman_jax.images import inputs
 from tests.support import FEATURES, PIXELS, flags, images_of, metrics_in, rows_in, save, write_idx
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anomaly_jax import devices
+from anomaly_jax.parallel import devices
 from cman_jax.masked import Estimator, MaskedDense, MaskedTemporal
 from cman_jax.memory import Memory, shrink
 from cman_jax.network.layers import BatchNorm, Conv
@@ -97,7 +97,7 @@ def test_batch_norm_pools_time_steps_and_forgets_its_starting_values_at_once():
     x, layer = 3 + 0.1 * normal(8, 2, 2, 4, 3), BatchNorm(steps=4)
     folded = x.reshape(8, 2, 2, -1)
     variables = layer.init(KEY, folded, False)
-    step = devices.parallel(
+    step = devices.pmap(
         lambda variables, x: layer.apply(variables, x, True, mutable="batch_stats"), donate=False
     )
     _, changed = devices.unreplicate(step(devices.replicate(variables), devices.shard(folded)))

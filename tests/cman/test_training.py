@@ -5,15 +5,15 @@ import numpy as np
 import optax
 import pytest
 
-from anomaly_jax import devices
-from anomaly_jax.checkpoints import Checkpoints
 from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
+from anomaly_jax.parallel import devices
+from anomaly_jax.training.checkpoints import Checkpoints
 from cman_jax.api import METHOD
 from cman_jax.building import build
-from cman_jax.core import split
+from cman_jax.core import held_out_samples
 from cman_jax.fitting import fit_network, schedule
-from cman_jax.network.step import Course, compiled_step, initial_state
+from cman_jax.network.step import Hyperparameters, compiled_step, initial_state
 from tests.support import ROOT, python
 
 SAMPLES = np.random.default_rng(0).standard_normal((21, 6), np.float32)
@@ -142,7 +142,7 @@ def test_the_step_lowers_for_accelerators(platform, monkeypatch):
     config = load_config("cman_demo", {"precision": "bfloat16", "schedule": "one_step"})
     network = build(config, (8, 8, 1))
     batch = (np.zeros((4, 8, 8, 1), np.float16), np.arange(4)), np.ones(4, np.float32)
-    fixed = devices.replicate((initial_state(network, 0), Course(0, 0.1, 0.1, 0.1, 0.5, 0.1, 0, 9)))
+    fixed = devices.replicate((initial_state(network, 0), Hyperparameters(0, 0.1, 0.1, 0.1, 0.5, 0.1, 0, 9)))
     step = compiled_step(schedule(config, network)[0].stage)
     lowered = jax.jit(step).trace(*fixed, *devices.shard(batch)).lower(lowering_platforms=(platform,))
     assert "stablehlo.convolution" in lowered.as_text()
@@ -178,18 +178,18 @@ def test_a_step_is_adam_on_the_papers_loss():
         out, _ = network.apply(variables, x, stage.trained)
         return (((x - out.x_hat) ** 2).sum(1) + 0.3 * out.density + 0.2 * out.entropy).mean()
 
-    gradient = devices.parallel(lambda params: jax.grad(loss)(params))
+    gradient = devices.pmap(lambda params: jax.grad(loss)(params))
     params = {name: part["params"] for name, part in start.variables.items()}
     adam = optax.adam(optax.cosine_decay_schedule(0.01, 4), b1=0.5)
-    moments, (state, course) = (
+    moments, (state, hyperparameters) = (
         adam.init(params),
-        devices.replicate((start, Course(0, 0.0, 0.3, 0.2, 0.5, 0.01, 0, 4))),
+        devices.replicate((start, Hyperparameters(0, 0.0, 0.3, 0.2, 0.5, 0.01, 0, 4))),
     )
     for _ in range(3):
         updates, moments = adam.update(devices.unreplicate(gradient(devices.replicate(params))), moments)
         params = optax.apply_updates(params, updates)
         state, _ = compiled_step(stage)(
-            state, course, *devices.shard(((x, np.arange(8)), np.ones(8, np.float32)))
+            state, hyperparameters, *devices.shard(((x, np.arange(8)), np.ones(8, np.float32)))
         )
     for name, part in devices.unreplicate(state).variables.items():
         jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), part["params"], params[name])
@@ -197,4 +197,4 @@ def test_a_step_is_adam_on_the_papers_loss():
 
 @pytest.mark.parametrize(("count", "held"), [(100, 25), (1225, 196), (10_000, 400)])
 def test_the_default_threshold_rests_on_several_samples_where_it_can(count, held):
-    assert len(split(load_config("cman_images"), count)[1]) == held
+    assert held_out_samples(load_config("cman_images"), np.arange(count)).sum() == held

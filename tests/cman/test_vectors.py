@@ -87,4 +87,4 @@ def test_the_error_is_a_mahalanobis_distance():
     subspace = Subspace.fit(good, rank=3, seed=0).weighted(good, np.zeros((500, 3)), shrinkage=0.01)
     covariance, errors = np.cov(good.T, bias=True), random.standard_normal((9, 5))
     precision = np.linalg.inv(covariance + 0.01 * np.trace(covariance) / 5 * np.eye(5))
-    np.testing.assert_allclose(subspace.pull(errors), errors @ precision, atol=0.02)
+    np.testing.assert_allclose(subspace.weighted_error(errors), errors @ precision, atol=0.02)

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 import cman_jax
 from anomaly_jax.config import load_config
-from anomaly_jax.feature_store import FeatureStore
-from anomaly_jax.video.frames import read_frames
-from anomaly_jax.video.survey import Stretch
-from anomaly_jax.views import View
+from anomaly_jax.data.feature_store import FeatureStore
+from anomaly_jax.data.tiling import InputSpec
+from anomaly_jax.data.video.footage_stats import Segment
+from anomaly_jax.data.video.frames import read_frames
 from cman_jax.video.clips import Clips, foregrounds
 from cman_jax.video.motion import Motion
-from cman_jax.video.pieces import Piece
 from cman_jax.video.training import draw, split
+from cman_jax.video.windows import Window
 from tests.support import metrics_in, rows_in, save, scores, street, write_video
 
 RUNNER = range(20, 50)
@@ -167,7 +167,7 @@ def test_loose_frames_are_never_taken_for_videos(motion, tmp_path):
 
 def test_ped2_cuts_a_clip_into_two_halves_of_345_patches():
     frames = np.random.default_rng(0).integers(0, 256, (17, 256, 384, 1), np.uint8)
-    first, second = Clips(load_config("cman_ped2"), View(256, 384, 1))(frames)
+    first, second = Clips(load_config("cman_ped2"), InputSpec(256, 384, 1))(frames)
     assert (first.span, second.span, second.samples.shape) == (range(16), range(1, 17), (690, 8, 32, 32, 1))
     np.testing.assert_allclose(second.samples[345 + 23 + 2], frames[9:, 16:48, 32:64] / 255, atol=1e-3)
     assert second.cells[345 + 23 + 2] == 23 + 2
@@ -183,15 +183,15 @@ def test_the_foreground_is_what_differs_from_the_background():
 
 @given(st.lists(st.integers(8, 2000), min_size=1, max_size=6).filter(lambda lengths: sum(lengths) >= 32))
 def test_every_frame_is_either_learnt_or_kept_back(lengths):
-    seen, unseen = split([Stretch(index, 0, length) for index, length in enumerate(lengths)], 0.25)
+    seen, unseen = split([Segment(index, 0, length) for index, length in enumerate(lengths)], 0.25)
     frames = [(part.video, frame) for part in seen + unseen for frame in range(part.start, part.stop)]
     assert seen and unseen and len(set(frames)) == len(frames) == sum(lengths)
 
 
 def test_samples_are_drawn_by_their_interest():
-    piece = Piece(range(1), np.array([[0.0], [1.0]]), np.arange(2), np.array([1.0, 9.0]))
+    window = Window(range(1), np.array([[0.0], [1.0]]), np.arange(2), np.array([1.0, 9.0]))
     with FeatureStore(300) as store:
-        assert draw([piece] * 5000, store, seed=0) == 300
+        assert draw([window] * 5000, store, seed=0) == 300
         assert store.read(range(300))[0].mean() == pytest.approx(0.9, abs=0.05)
 
 
@@ -200,8 +200,8 @@ def test_a_plain_object_has_motion():
         frames = np.full((5, 96, 128, 1), 40, np.uint8)
         for t, frame in enumerate(frames):
             frame[30:50, 20 + step * t : 40 + step * t] = 220
-        [piece] = Motion(load_config("cman_video"), View(96, 128, 8))(frames)
-        return piece.interest.max()
+        [window] = Motion(load_config("cman_video"), InputSpec(96, 128, 8))(frames)
+        return window.interest.max()
 
     assert 10 * speed(0) < speed(1) < speed(3) / 2
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 from fastapi.testclient import TestClient
 
-from anomaly_jax.server import application
+from anomaly_jax.station.server import application
 from tests.support import rows_in
 
 

@@ -7,10 +7,10 @@ from PIL import Image, ImageOps
 
 from anomaly_jax.config import load_config
 from anomaly_jax.data.images import read_image
-from anomaly_jax.data.listing import images_in
+from anomaly_jax.data.layout.listing import images_in
+from anomaly_jax.data.tiling import InputSpec
+from anomaly_jax.data.video.frames import read_frames
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.video.frames import read_frames
-from anomaly_jax.views import View
 from cman_jax.video.motion import CELL, Motion
 from tests.support import save, street, write_video
 
@@ -68,7 +68,7 @@ def test_limited_and_full_range_give_the_same_greys(tmp_path, pixels):
 @pytest.mark.parametrize("aspect", [0.01, 1, 100])
 def test_the_smallest_views_are_not_too_small_for_the_flow(aspect):
     """OpenCV's DIS crashes on an image with too few rows for its pyramid."""
-    pieces = list(
-        Motion(load_config("cman_video"), View.fit(64, [aspect], CELL, None))(street(0, 6)[..., None])
+    windows = list(
+        Motion(load_config("cman_video"), InputSpec.fit(64, [aspect], CELL, None))(street(0, 6)[..., None])
     )
-    assert len(pieces) == 2 and np.isfinite(pieces[0].samples).all()
+    assert len(windows) == 2 and np.isfinite(windows[0].samples).all()

@@ -10,8 +10,8 @@ import time
 import numpy as np
 import pytest
 
-from anomaly_jax.checkpoints import Checkpoints
 from anomaly_jax.errors import UserError
+from anomaly_jax.training.checkpoints import Checkpoints
 from tests.support import RECIPES, ROOT, Recipe, python, street, write_video
 
 VIDEO = Recipe("cman_jax", "cman_video", {"view.size": 111, "samples": 4000})
@@ -110,7 +110,7 @@ def test_a_full_disk_is_named_and_loses_nothing(name, kilobytes, parts_folder, s
 def test_a_checkpoint_that_does_not_fit_leaves_the_last_one(tmp_path):
     code = """
 import resource, sys, pathlib, numpy as np
-from anomaly_jax.checkpoints import Checkpoints
+from anomaly_jax.training.checkpoints import Checkpoints
 checkpoints = Checkpoints(pathlib.Path(sys.argv[1]), keep=1)
 checkpoints.save(1, {"a": np.arange(3)})
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000,) * 2)

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboardX import RecordWriter
 
-from anomaly_jax import saved_model
 from anomaly_jax.config import flatten, load_config
-from anomaly_jax.data.labelled import read_labelled
-from anomaly_jax.data.records import read_records
-from anomaly_jax.data.visa import read_visa
+from anomaly_jax.data.public.one_class_benchmarks import read_one_class_benchmark
+from anomaly_jax.data.public.tfds_records import read_records
+from anomaly_jax.data.public.visa import read_visa
+from anomaly_jax.data.video.labels import read_labels
 from anomaly_jax.errors import UserError
-from anomaly_jax.video.labels import read_labels
+from anomaly_jax.models import saved_model
 from cman_jax.api import METHOD as CMAN
 from rdcfa_jax.api import METHOD as RD_CFA
 from tests.support import save, write_idx
@@ -35,13 +35,13 @@ def idx(root):
     for split in ("train", "t10k"):
         write_idx(root / f"{split}-images-idx3-ubyte", np.ones((2, 2, 2)))
         write_idx(root / f"{split}-labels-idx1-ubyte", np.arange(2))
-    return root / "train-images-idx3-ubyte", lambda: read_labelled(root)
+    return root / "train-images-idx3-ubyte", lambda: read_one_class_benchmark(root)
 
 
 def cifar(root):
     for name in ("test_batch", *(f"data_batch_{i}" for i in range(1, 6))):
         (root / f"{name}.bin").write_bytes(bytes(3073))
-    return root / "data_batch_2.bin", lambda: read_labelled(root)
+    return root / "data_batch_2.bin", lambda: read_one_class_benchmark(root)
 
 
 def ucsd(root):

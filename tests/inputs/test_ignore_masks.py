@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from anomaly_jax import ignore
+from anomaly_jax.data import ignore_masks
 from anomaly_jax.errors import UserError
 from tests.support import save
 
@@ -15,7 +15,7 @@ WHITE, RED = (255, 255, 255), (237, 28, 36)
 
 
 def read(source, **options):
-    return ignore.read_ignore_masks(source, ["part"], **options)["part"]
+    return ignore_masks.read_ignore_masks(source, ["part"], **options)["part"]
 
 
 def photo(paint=None, background=None):
@@ -34,9 +34,9 @@ def photo(paint=None, background=None):
 @pytest.fixture
 def logged(caplog, monkeypatch):
     """The command line stops the package's log from reaching pytest, and does not undo that."""
-    monkeypatch.setattr(ignore.log, "handlers", [caplog.handler])
-    monkeypatch.setattr(ignore.log, "propagate", False)
-    caplog.set_level(logging.INFO, ignore.log.name)
+    monkeypatch.setattr(ignore_masks.log, "handlers", [caplog.handler])
+    monkeypatch.setattr(ignore_masks.log, "propagate", False)
+    caplog.set_level(logging.INFO, ignore_masks.log.name)
     return lambda level: [record.getMessage() for record in caplog.records if record.levelname == level]
 
 

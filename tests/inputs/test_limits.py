@@ -17,8 +17,11 @@ CAPPED = """
 import resource, sys, time
 from pathlib import Path
 import av
-from anomaly_jax.data import downloads, images, labelled
-from anomaly_jax.video import frames, labels
+from anomaly_jax.data.public import downloads
+from anomaly_jax.data.public import one_class_benchmarks
+from anomaly_jax.data import images
+from anomaly_jax.data.video import frames
+from anomaly_jax.data.video import labels
 
 path, held = Path(sys.argv[2]), int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (held + 100 * 2**20,) * 2)
@@ -67,7 +70,7 @@ def test_an_idx_file(tmp_path):
     (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(
         gzip.compress(header) + 300 * gzip.compress(bytes(2**20))
     )
-    assert "limit of 1 GB" in refusal("labelled.read_labelled(path)", tmp_path)
+    assert "limit of 1 GB" in refusal("one_class_benchmarks.read_one_class_benchmark(path)", tmp_path)
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from anomaly_jax import cli
+from anomaly_jax.cli import runner
 from anomaly_jax.data.images import Encoded, read_image
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.server import application
+from anomaly_jax.station.server import application
 
 
 def in_numpy(*_):
@@ -32,7 +32,7 @@ def run(monkeypatch):
     logger = logging.getLogger("anomaly_jax")
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
-    return lambda execute: cli.run(cli.Parser(), execute, [], [])
+    return lambda execute: runner.run(runner.Parser(), execute, [], [])
 
 
 @pytest.mark.parametrize("fail", [in_numpy, in_xla, on_a_gpu])

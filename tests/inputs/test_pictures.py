@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from anomaly_jax.data.digits import threes
+from anomaly_jax.data.public.digits import threes
 from anomaly_jax.report.figures import heat_colours
 from tests.support import RECIPES, images_of, png_header, rows_in, save, scores
 
@@ -107,4 +107,7 @@ def test_a_twelve_bit_camera_keeps_its_contrast(name, parts, tmp_path):
     model, good = RECIPES[name].load(tmp_path / "model"), raw(images_of(parts.test, "plate")[0])
     bad = good.copy()
     bad[60:100, 110:150] = 4095
-    assert model.view.white == 4095 and [v.anomalous for v in model.predict([good, bad])] == [False, True]
+    assert model.input_spec.white == 4095 and [v.anomalous for v in model.predict([good, bad])] == [
+        False,
+        True,
+    ]

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cman_jax
-from anomaly_jax import coreset
-from anomaly_jax.data.drawn import drawn_parts
+from anomaly_jax.data.public.synthetic import synthetic_parts
+from anomaly_jax.ops import coreset
 from cman_jax import core
 from rdcfa_jax.closed_form import descriptor
 from tests.support import RECIPES, images_of, python, save, scores, write_dataset
@@ -52,7 +52,7 @@ def test_nothing_is_compiled_for_a_last_partial_batch_or_another_size(image_mode
 )
 def test_fresh_good_images_alarm_at_about_the_rate(name):
     """Of 50 or more that calibrate and 200 fresh ones, a rate of 20% strays by some 6 points."""
-    images = images_of(drawn_parts(400, 0, ["gear"]).train)
+    images = images_of(synthetic_parts(400, 0, ["gear"]).train)
     # As in the default, the bank has some ten rows for each patch of an image.
     changes = {"bank.rows": 2048} if name == "default_run" else {}
     model = RECIPES[name].fit(images[:200], **changes).calibrate(false_alarm_rate=0.2)
@@ -76,7 +76,7 @@ def test_memory_stays_flat_with_ten_times_the_images(name, tmp_path, monkeypatch
     monkeypatch.setattr(descriptor, "_SAMPLE", 4096)
     recipe, peaks = RECIPES[name]._replace(changes=RECIPES[name].changes | {"num_epochs": 2}), []
     for count in (30, 30, 300):
-        data = write_dataset(drawn_parts(count, count // 2, ["gear"]), tmp_path / f"{len(peaks)}")
+        data = write_dataset(synthetic_parts(count, count // 2, ["gear"]), tmp_path / f"{len(peaks)}")
         tracemalloc.start()
         assert recipe.main(recipe.training(data, data / "run")) == 0
         assert (

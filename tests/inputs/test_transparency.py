@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from anomaly_jax.data.ignore_masks import read_ignore_masks
 from anomaly_jax.data.images import read_image, read_mask
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.ignore import read_ignore_masks
 from tests.support import save
 
 PHOTO = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)

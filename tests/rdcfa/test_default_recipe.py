@@ -69,7 +69,7 @@ def test_shifted_copies_lower_the_scores_of_shifted_parts(gears, parts):
 def test_a_small_defect_on_a_tile_seam_is_found():
     changes = {**SMALL_DEFAULT, "view.max_tile": 400}
     model = rdcfa_jax.fit([cloth(seed, 500, 1600) for seed in range(8)], **changes)
-    assert model.classes["part"].framing.tiles == (2, 4)
+    assert model.classes["part"].layout.tiles == (2, 4)
     good, bad = model.predict([cloth(9, 500, 1600), spotted(cloth(9, 500, 1600), 244, 794, 12)])
     assert not good.anomalous and bad.anomaly_map.shape == (500, 1600)
     assert found_at(bad, 250, 800) and bad.regions[0].area < 100**2

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from anomaly_jax import devices
 from anomaly_jax.config import load_config
+from anomaly_jax.data.feature_store import FeatureStore
 from anomaly_jax.errors import UserError
-from anomaly_jax.feature_store import FeatureStore
+from anomaly_jax.parallel import devices
 from rdcfa_jax import losses
+from rdcfa_jax.features import Features
 from rdcfa_jax.learned import grouping, step
 from rdcfa_jax.learned.fitting import Trainer
 from rdcfa_jax.learned.head import LearnedHead
-from rdcfa_jax.patches import Features
 from tests.support import python
 
 LABELS = np.array([0, 0, 1, 1, 1, 2, 2])

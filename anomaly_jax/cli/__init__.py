@@ -1,0 +1,1 @@
+"""The command line that both methods share."""

@@ -1,0 +1,125 @@
+"""What each verb of the command line does."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import platformdirs
+
+from anomaly_jax.config import ConfigSource
+from anomaly_jax.data.video.footage import read_footage
+from anomaly_jax.errors import UserError
+from anomaly_jax.evaluation import videos as video_evaluation
+from anomaly_jax.evaluation.images import Evaluation, evaluate
+from anomaly_jax.evaluation.predict_images import inspect_files
+from anomaly_jax.evaluation.predict_videos import inspect_videos
+from anomaly_jax.evaluation.staging import staged
+from anomaly_jax.models.base_model import BaseModel
+from anomaly_jax.models.detector import Detector
+from anomaly_jax.models.saved_model import check_vacant
+from anomaly_jax.models.video_detector import VideoDetector
+from anomaly_jax.parallel import hosts
+from anomaly_jax.system.ownership import METRICS, has_our_format
+from anomaly_jax.training.tensorboard import recording
+
+log = logging.getLogger(__name__)
+
+
+class Commands(NamedTuple):
+    """What a method gives the command line."""
+
+    default_config: Callable[[str | None], str]
+    """For the given data."""
+    train: Callable[[ConfigSource, Mapping[str, Any], str | None, Path, bool], Evaluation]
+    """`(config, changes, data, workdir, overwrite)`"""
+    load: Callable[[Path], BaseModel]
+
+
+def keep_compilations() -> None:
+    """Keeps compiled programs in the user's cache, unless JAX has been given another."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("rdcfa-jax") / f"jax-{jax.__version__}"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def _train(commands: Commands, args: Namespace) -> list[str]:
+    config = args.config or commands.default_config(args.data)
+    workdir = args.workdir or Path("runs", Path(config).stem)
+    with recording(args.tensorboard):
+        return commands.train(config, args.changes, args.data, workdir, args.overwrite).errors
+
+
+def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
+    with staged(args.out, "evaluate", tables=[METRICS]) as staging:
+        if isinstance(model, Detector):
+            result = evaluate(model, model.test_samples(args.data))
+        else:
+            result = video_evaluation.evaluate(model, read_footage(args.data, for_testing=True).test)
+        result.write(staging.folder, model.calibrations)
+        if not any(len(outcomes.scores) for outcomes in result.outcomes.values()):
+            staging.mark_empty()
+    return result.errors + staging.errors
+
+
+def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
+    if isinstance(model, VideoDetector):
+        if hosts.are_several():
+            raise UserError("video is watched on one host; give each its own videos, without --coordinator")
+        return inspect_videos(model, args.paths, args.out, bool(args.overlay))
+    options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
+    return inspect_files(model, args.paths, args.out, args.overlay is not False, **options)
+
+
+def _deploy(model: BaseModel, args: Namespace) -> None:
+    if not isinstance(model, Detector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, and {args.verb} takes one of images")
+    if args.verb == "serve":
+        from anomaly_jax.station.server import serve  # needs an extra
+
+        serve(model, args.host, args.port, args.max_upload)
+    elif args.out.exists() and not args.overwrite:
+        raise UserError(f"{args.out}: exists; choose a new name, or pass --overwrite")
+    else:
+        model.export(args.out, args.size, args.grey)
+
+
+def _extend(model: BaseModel, args: Namespace) -> BaseModel:
+    # The page has photos, and so lies beside the model, which may be shared.
+    page = args.out.resolve().with_name(f"{args.out.resolve().name}-added.html")
+    if page.exists() and not has_our_format(page):
+        raise UserError(f"{page}: was not written by this program; move it, or choose another --out")
+    extended = model.extend(args.data, report=page)  # type: ignore[attr-defined]
+    log.info("Look at %s: it shows what is now taken for good", page)
+    return extended
+
+
+def _revise(model: BaseModel, args: Namespace) -> None:
+    check_vacant(args.out, args.overwrite)
+    if args.verb == "extend":
+        model = _extend(model, args)
+    else:
+        model = model.calibrate(
+            false_alarm_rate=args.false_alarm_rate, threshold=args.threshold, data=args.data
+        )
+    model.save(args.out, args.overwrite)
+    log.info("%s", "\n".join([*model.describe(), f"Wrote {args.out}"]))
+
+
+def execute(commands: Commands, args: Namespace) -> list[str]:
+    """Runs a parsed command. Returns a message for each input that could not be read."""
+    keep_compilations()
+    if args.coordinator:
+        hosts.join(args.coordinator, args.num_processes, args.process_id)
+    if args.verb is None:
+        return _train(commands, args)
+    model = commands.load(args.model)
+    if args.verb not in ("predict", "evaluate"):
+        (_deploy if args.verb in ("export", "serve") else _revise)(model, args)
+        return []
+    if not isinstance(model, Detector | VideoDetector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
+    return (_predict if args.verb == "predict" else _evaluate)(model, args)

@@ -1,0 +1,1 @@
+"""Reads video files, folders of frames and their labels."""

@@ -1,0 +1,109 @@
+"""Tells the videos to learn from and those to test on apart: UCSD, ShanghaiTech and users' own layouts."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anomaly_jax.data.images import is_picture, name_of
+from anomaly_jax.data.layout.folders import folder_role
+from anomaly_jax.data.video.frames import VideoSource, expand_videos
+from anomaly_jax.data.video.labels import read_labels
+from anomaly_jax.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    source: VideoSource
+    labels: np.ndarray | None = None
+    """Whether each frame is anomalous."""
+    normal: bool = False
+    """Whether its folder says that all its frames are normal."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.source) or "a video in memory"
+
+
+@dataclass
+class Footage:
+    """Of a training video that has labels, only the normal frames are learnt."""
+
+    train: list[Video] = field(default_factory=list)
+    test: list[Video] = field(default_factory=list)
+    name: str = "camera"
+
+
+def as_videos(videos: Any) -> list[VideoSource]:
+    """From a path or a sequence of frames, or a list of those. A folder stands for the videos under it."""
+    items = iter([videos] if isinstance(videos, str | os.PathLike) or is_picture(videos) else videos)
+    first = list(islice(items, 1))
+    if first and is_picture(first[0]):
+        return [videos if hasattr(videos, "__len__") and not is_picture(videos) else chain(first, items)]
+    found: list[VideoSource] = []
+    for video in chain(first, items):
+        found += (
+            expand_videos([Path(video).expanduser()]) if isinstance(video, str | os.PathLike) else [video]
+        )
+    return found
+
+
+def _sort(root: Path, for_testing: bool) -> Footage:
+    absolute = root.resolve()
+    footage, skipped = Footage(name=absolute.stem or "camera"), []
+    if not for_testing and folder_role(absolute, exact=True) in ("defect", "test", "masks"):
+        raise UserError(f"{root}: its name says that it does not hold normal training footage")
+    for path in expand_videos([root]):
+        inner = [folder for folder in (path, *path.parents) if folder.is_relative_to(root) and folder != root]
+        roles = {
+            folder_role(absolute, exact=True),
+            *(folder_role(folder) for folder in inner if folder.is_dir()),
+        }
+        if "masks" in roles:
+            continue
+        video = Video(path, read_labels(path), normal="good" in roles and "defect" not in roles)
+        if not roles & {"test", "defect"} and (not for_testing or "train" in roles):
+            footage.train.append(video)
+        elif video.labels is not None or video.normal:
+            footage.test.append(video)
+        else:
+            skipped.append(path)
+    if skipped:
+        log.warning(
+            "Leaving out %d test videos whose frames have no labels, such as %s", len(skipped), skipped[0]
+        )
+    return footage
+
+
+def read_footage(data: Any, for_testing: bool = False) -> Footage:
+    """From a folder or a file, or from normal videos. It has what it is wanted for."""
+    if isinstance(data, Footage):
+        return data
+    if isinstance(data, str | os.PathLike):
+        root = Path(data).expanduser()
+        if not root.exists():
+            raise UserError(f"{root}: no such file or folder")
+        # UCSD's archive holds two scenes.
+        footage = _sort(root / "UCSDped2" if (root / "UCSDped2").is_dir() else root, for_testing)
+        place = f"{root}: "
+    else:
+        # Training reads a video more than once.
+        sources = [x if name_of(x) or hasattr(x, "__len__") else list(x) for x in as_videos(data)]  # type: ignore[arg-type]
+        labels = [read_labels(x) if isinstance(x, Path) else None for x in sources]
+        videos, place = list(map(Video, sources, labels)), ""
+        footage = (
+            Footage(test=[v for v in videos if v.labels is not None]) if for_testing else Footage(videos)
+        )
+    if not (footage.test if for_testing else footage.train):
+        wanted = "videos with labels, such as <name>.npy" if for_testing else "normal videos to learn from"
+        raise UserError(f"{place}found no {wanted}")
+    log.info(
+        "%s: %d videos to learn from, and %d to test on", footage.name, len(footage.train), len(footage.test)
+    )
+    return footage

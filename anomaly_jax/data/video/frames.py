@@ -1,0 +1,197 @@
+"""The one place where a video file, a folder of frames or a stream of them becomes pixels."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anomaly_jax.data.images import ImageSource, name_of, read_image
+from anomaly_jax.data.layout.listing import (
+    files_in,
+    files_under,
+    folders_in,
+    image_suffixes,
+    images_in,
+    log_skipped,
+)
+from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
+from anomaly_jax.errors import UnreadableImage, UserError
+from anomaly_jax.system.extras import import_extra
+
+VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
+
+MAX_FRAME_PIXELS, MAX_FRAMES = 40_000_000, 50_000_000
+"""Of a video file. 8K has 35 million pixels, and a week at 60 frames a second has 36 million frames."""
+_USUAL_RATE = Fraction(25)
+_TRANSPORT_PACKET_BYTES = 188, 192, 204
+_LONGEST_LOSS_SECONDS = 0.5
+_PACKETS_TO_JOIN = 2
+"""FFmpeg flags a break in a transport stream up to this many packets before the first one after it."""
+
+
+def video_files_in(folder: Path) -> list[Path]:
+    return [path for path in files_in(folder) if path.suffix.lower() in VIDEO_SUFFIXES]
+
+
+def count_video_files(folder: Path) -> int:
+    """At any depth."""
+    return len(video_files_in(folder)) + sum(map(count_video_files, folders_in(folder)))
+
+
+def videos_under(folder: Path) -> list[Path]:
+    """Video files and folders of frames, at any depth. Pictures beside video files are not frames."""
+    own = video_files_in(folder) or [folder] * bool(images_in(folder))
+    inner = (child for child in folders_in(folder) if not child.name.endswith("_gt"))
+    return own + [video for child in inner for video in videos_under(child)]
+
+
+def _log_other_files(folder: Path, videos: list[Path]) -> None:
+    """Names the files under `folder` that are neither videos, nor frames, nor labels."""
+    read = {file for video in videos for file in (images_in(video) if video.is_dir() else [video])}
+
+    def is_label(path: Path) -> bool:
+        return path.suffix == ".npy" or any(x.endswith("_gt") for x in path.relative_to(folder).parts[:-1])
+
+    log_skipped(
+        (path for path in files_under(folder) if path not in read and not is_label(path)),
+        "files that are not videos by their suffix, and pictures that lie beside videos",
+    )
+
+
+def expand_videos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
+    """Replaces each folder by the videos under it, and names the other files there."""
+    for path in map(Path, paths):
+        if not path.is_dir():
+            yield path
+            continue
+        videos = videos_under(path)
+        _log_other_files(path, videos)
+        if not videos:
+            raise UserError(f"{path}: holds no video files or frames")
+        yield from videos
+
+
+def _whole_packets(container: Any) -> Iterator[Any]:
+    """Frames that are missing from a file would otherwise pass without a verdict."""
+    end = 0.0
+    for packet in container.demux():
+        if packet.is_corrupt:
+            raise ValueError("it is cut off or damaged")
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        yield packet
+    # FFmpeg only logs that a Matroska file ends early.
+    if "matroska" in container.format.name and (container.duration or 0) / 1e6 > end + 1:
+        raise ValueError("it is cut off")
+
+
+def _is_join(packets: list[Any]) -> bool:
+    """Whether a new segment begins after the first of these packets, with no frame lost."""
+    for before, after in pairwise(packets):
+        if before.dts is None or after.dts is None or not before.duration:
+            continue
+        # A segment goes on from the last one without a gap, or else has a time of its own.
+        if 1.5 * before.duration < after.dts - before.dts < _LONGEST_LOSS_SECONDS / after.time_base:
+            return False
+    return any(packet.is_keyframe for packet in packets[1:])
+
+
+def _transport_stream_frames(container: Any, stream: Any) -> Iterator[Any]:
+    """Segments may be joined end to end. FFmpeg flags a join like a loss, but a key frame follows it."""
+    # With several threads, the H.264 decoder does not check that a frame is whole.
+    stream.codec_context.thread_count = 1
+    around_break: list[Any] = []
+    for packet in container.demux(stream):
+        if around_break or packet.is_corrupt:
+            around_break.append(packet)
+        # The last packet is empty.
+        if len(around_break) > _PACKETS_TO_JOIN or (around_break and not packet.size):
+            if not _is_join(around_break):
+                raise ValueError("it is cut off or damaged")
+            around_break = []
+        for frame in packet.decode():
+            if frame.is_corrupt:
+                raise ValueError("it is cut off or damaged")
+            yield frame
+    if all(container.size % size for size in _TRANSPORT_PACKET_BYTES):
+        raise ValueError("it is cut off")
+
+
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    if container.format.name == "mpegts":
+        yield from _transport_stream_frames(container, stream)
+        return
+    for packet in _whole_packets(container):
+        if packet.stream is stream:
+            yield from packet.decode()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container, and its main video stream, which is not its cover picture."""
+    av = import_extra("av", "video")
+    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
+    # Before version 19, PyAV refuses a file whose title is not UTF-8.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    # Given an open file, FFmpeg cannot take its name for a URL or a pattern.
+    with path.open("rb") as file, av.open(file, options=options, **lenient) as container:
+        if (stream := container.streams.best("video")) is None:
+            raise ValueError("it holds no video")
+        if not 0 < stream.codec_context.width * stream.codec_context.height <= MAX_FRAME_PIXELS:
+            raise ValueError(
+                f"it is damaged, or its frames are past the limit of {MAX_FRAME_PIXELS:,} pixels"
+            )
+        if stream.frames > MAX_FRAMES:
+            raise ValueError(f"it is past the limit of {MAX_FRAMES:,} frames")
+        yield container, stream
+
+
+def _pixels(frame: Any) -> np.ndarray:
+    """Grey of more than 8 bits keeps its values, as it does in a picture."""
+    deep = frame.format.name.startswith("gray1")
+    pixels = frame.to_ndarray().astype(np.uint16)[..., None] if deep else frame.to_ndarray(format="rgb24")
+    return np.rot90(pixels, round(frame.rotation / 90))
+
+
+def _decode(path: Path) -> Iterator[np.ndarray]:
+    # FFmpeg would read it as a video of one frame, in which nothing ever moves.
+    if path.suffix.lower() in image_suffixes() - {".gif"}:
+        raise UnreadableImage(f"{path}: is a picture, not a video; pass the folder of its frames")
+    av, count = import_extra("av", "video"), 0
+    try:
+        with _opened(path) as (container, stream):
+            for frame in _frames(container, stream):
+                yield _pixels(frame)
+                count += 1
+    except (av.FFmpegError, OSError, ValueError) as error:
+        place = f" past frame {count}" * bool(count)
+        reason = getattr(error, "strerror", None) or error
+        raise UnreadableImage(f"{path}: cannot be read{place} ({reason})") from error
+
+
+def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
+    """Upright frames, as `read_image` gives them, one at a time. There is at least one."""
+    name, count = name_of(source), 0
+    if name is None:
+        frames: Iterator[np.ndarray] = map(read_image, source)  # type: ignore[arg-type]
+    else:
+        frames = map(read_image, images_in(Path(name))) if Path(name).is_dir() else _decode(Path(name))
+    for frame in frames:
+        yield frame
+        count += 1
+    if not count:
+        raise UnreadableImage(f"{name or 'a video in memory'}: has no frames")
+
+
+def frame_rate(path: Path) -> Fraction:
+    """Frames a second; 25 for a folder, or for a file that does not say."""
+    if path.is_dir():
+        return _USUAL_RATE
+    with _opened(path) as (_, stream):
+        rate = stream.average_rate or _USUAL_RATE
+        return Fraction(rate.numerator, rate.denominator)

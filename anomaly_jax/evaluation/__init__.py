@@ -1,0 +1,1 @@
+"""Runs a model over many inputs, and writes its verdicts or its metrics."""

@@ -1,0 +1,1 @@
+"""What every trained model does: score, calibrate, save and load."""

@@ -1,0 +1,1 @@
+"""Array operations: precision, convolution, batch norm, resampling and coresets."""

@@ -1,0 +1,1 @@
+"""Work on several devices, hosts and threads."""

@@ -1,1 +1,0 @@
-"""What any detector of video needs: reading footage, verdicts over time, and their reports."""

@@ -1,0 +1,49 @@
+"""What a stream of frames is cut into, and how the scores of those pieces become scores of frames."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Window(NamedTuple):
+    """Samples for the network, from some consecutive frames."""
+
+    span: range
+    """The frames that its score counts for. It may reach beyond the video."""
+    samples: np.ndarray
+    cells: np.ndarray
+    """Each sample's place in the flattened grid."""
+    interest: np.ndarray
+    """Each sample's odds of being trained on."""
+
+
+class Windower(Protocol):
+    grid: tuple[int, int]
+    """Rows and columns of places."""
+    delay: int
+    samples_per_frame: float
+
+    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
+        """Pieces whose spans start ever later, and together cover every frame."""
+
+
+def spread(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:
+    """For frames 0, 1, 2 and on, the mean of the results whose span holds it, as soon as all have come.
+
+    At the ends of a video the mean is over fewer results. Padding with zeros would favour its middle.
+
+    >>> [x.item() for x in spread([(range(-1, 2), np.array(2.0)), (range(0, 3), np.array(4.0))])]
+    [3.0, 3.0, 4.0]
+    """
+    waiting: deque[list[np.ndarray]] = deque()
+    first = 0
+    for span, result in results:
+        waiting.extend([] for _ in range(span.stop - first - len(waiting)))
+        for frame in range(max(span.start, first), span.stop):
+            waiting[frame - first].append(result)
+        while first <= span.start:
+            yield np.mean(waiting.popleft(), axis=0)
+            first += 1
+    yield from (np.mean(some, axis=0) for some in waiting)
