@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import cycle, islice
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -120,11 +121,26 @@ def per_device(make: Callable[..., Tree]) -> Callable[..., Tree]:
     return lambda *args: placed(_chosen(), *args)
 
 
+def is_traced(tree: object) -> bool:
+    """Whether any array in `tree` is being traced by JAX, as in an export, and so has no value yet."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 @jax.jit
-def _batched(function: jax.tree_util.Partial, items: list[Any]) -> list[Array]:
-    return list(jax.vmap(function)(jax.tree.map(lambda *xs: jnp.stack(xs), *items)))
+def _apply_to_stack(function: Callable[[Tree], Result], items: list[Tree]) -> list[Result]:
+    results = jax.vmap(function)(jax.tree.map(lambda *leaves: jnp.stack(leaves), *items))
+    return [jax.tree.map(itemgetter(index), results) for index in range(len(items))]
 
 
-def map_batched(function: jax.tree_util.Partial, items: list[Any]) -> list[np.ndarray]:
-    """The array that a pure function gives for each item. Several items run as one program."""
-    return jax.device_get(_batched(function, items) if len(items) > 1 else [function(items[0])])
+def map_batched(function: Callable[[Tree], Result], items: list[Tree]) -> list[Result]:
+    """Applies a pure function to each item. Several items run as one compiled program.
+
+    Args:
+        function: a `jax.tree_util.Partial`, so that its arrays are passed to the program as arguments.
+        items: pytrees that all have the same structure and shapes.
+
+    Returns:
+        A pytree for each item. Its arrays are NumPy arrays, unless JAX is tracing them.
+    """
+    results = _apply_to_stack(function, items) if len(items) > 1 else [function(items[0])]
+    return results if is_traced(results) else jax.device_get(results)
