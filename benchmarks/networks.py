@@ -125,7 +125,7 @@ def rdcfa_inference(recipe: str) -> dict[str, Work]:
 
     def call() -> object:
         return devices.map_batched(
-            model.head.scorer("gear"), [x.grids for x in model.extractor.of_array(views)]
+            model.head.scorer("gear"), [x.grids for x in model.extractor(views)]
         )
 
     return {

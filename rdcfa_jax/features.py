@@ -1,8 +1,10 @@
-"""Patch features: what the frozen backbones make of an image."""
+"""Computes the patch features of images with the frozen backbones."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,10 +13,9 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from anomaly_jax.backbones import Backbone
-from anomaly_jax.backbones.layers import taps
-from anomaly_jax.backbones.resnet import ResNet
+from anomaly_jax.backbones import Backbone, Weights
 from anomaly_jax.data.tiling import InputSpec, TileLayout, Tiles
+from anomaly_jax.ops.frozen_convolution import window_slices
 from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.ops.resample import linear_matrix, resample
 from anomaly_jax.parallel import devices
@@ -22,29 +23,36 @@ from anomaly_jax.parallel.prefetch import batched
 
 
 class Features(NamedTuple):
+    """The features of one image."""
+
     grids: Sequence[Float[Array | np.ndarray, "h w d"]]
-    """One for each group of layers, the finest first."""
+    """A grid for each group of layers, the finest first."""
     embedding: Float[Array | np.ndarray, " e"]
-    """The image as one vector."""
+    """The whole image as one vector."""
 
 
 class Branch(NamedTuple):
-    """An entry of `config.features`."""
+    """An entry of `config.features`: a backbone, and how its layers become feature grids."""
 
     name: str
     backbone: Backbone
     layers: tuple[tuple[int, ...], ...]
+    """Groups of layers. Each group is averaged into one grid."""
     pool: int
+    """The side of the window that each grid is then averaged over."""
     shrink: tuple[int, ...]
+    """For each grid, the factor by which it is then made smaller."""
 
 
 def branches(config: ConfigDict) -> tuple[Branch, ...]:
-    """The main branch first."""
+    """The branches of a config: the one named "main" first, and then the others by name."""
     dtype = resolve_precision(config.precision)
     found = []
-    for name, entry in sorted(config.features.items(), key=lambda item: (item[0] != "main", item[0])):
-        layers = tuple(map(tuple, entry.layers))
-        backbone = Backbone(entry.backbone, 1 + max(map(max, layers)), dtype)
+    for name in sorted(config.features, key=lambda name: (name != "main", name)):
+        entry = config.features[name]
+        layers = tuple(tuple(group) for group in entry.layers)
+        depth = 1 + max(chain.from_iterable(layers))
+        backbone = Backbone(entry.backbone, depth, dtype)
         found.append(Branch(name, backbone, layers, entry.pool, tuple(entry.shrink)))
     return tuple(found)
 
@@ -53,79 +61,121 @@ def _mean(arrays: list[Array]) -> Array:
     return sum(arrays[1:], arrays[0]) / len(arrays)
 
 
-def _shrink(grids: Float[Array, "n h w d"], factor: int, smooth: bool) -> Array:
-    """Averages blocks of a `smooth` grid. Any other needs antialiasing."""
+def _shrink(grids: Float[Array, "n h w d"], factor: int, *, is_smooth: bool) -> Array:
+    """Makes grids smaller. Average pooling is enough for smooth grids, and others need antialiasing."""
     if factor == 1:
         return grids
-    if smooth:
+    if is_smooth:
         return nn.avg_pool(grids, (factor, factor), (factor, factor), "SAME")
-    rows, columns = (linear_matrix(side, -(-side // factor)) for side in grids.shape[1:3])
+    rows, columns = (linear_matrix(side, math.ceil(side / factor)) for side in grids.shape[1:3])
     return jnp.stack([resample(grid, rows, columns) for grid in grids])
 
 
 @partial(jax.jit, static_argnums=0)
-def _extract(branch: Branch, params: Any, views: Float[Array, "n h w 3"]) -> list[Features]:
-    layers, embedding = branch.backbone(params, views)
-    # CFA reads a ResNet's stages through a leaky ReLU. A transformer's blocks differ widely in scale.
-    read = nn.leaky_relu if isinstance(branch.backbone.network, ResNet) else jax.nn.standardize
+def _extract(branch: Branch, weights: Weights, views: Float[Array, "n h w 3"]) -> list[Features]:
+    """The features of one branch. Grids of the same size are joined along their channels."""
+    layers, embeddings = branch.backbone(weights, views)
+    transform = branch.backbone.spec.layer_transform
     by_size: dict[tuple[int, ...], list[Array]] = {}
-    for group, shrink in zip(branch.layers, branch.shrink, strict=True):
-        grid = _mean(taps(_mean([read(layers[i]) for i in group]), branch.pool, 1))
-        grid = _shrink(grid, shrink, smooth=branch.pool > 1)
+    for group, factor in zip(branch.layers, branch.shrink, strict=True):
+        grid = _mean([transform(layers[index]) for index in group])
+        grid = _mean(window_slices(grid, size=branch.pool, stride=1))
+        grid = _shrink(grid, factor, is_smooth=branch.pool > 1)
         by_size.setdefault(grid.shape[1:3], []).append(grid)
     joined = [jnp.concatenate(grids, axis=-1) for grids in by_size.values()]
-    return [Features([grid[i] for grid in joined], embedding[i]) for i in range(len(views))]
+    return [Features([grid[i] for grid in joined], embeddings[i]) for i in range(len(views))]
+
+
+def _merge_branches(features: Sequence[Features]) -> Features:
+    """One image's grids from all branches, the finest first, with the embedding of the main branch."""
+    grids = chain.from_iterable(branch.grids for branch in features)
+    return Features(sorted(grids, key=len, reverse=True), features[0].embedding)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _join(view: InputSpec, tiles: Tiles, grids: list[Sequence[Array]]) -> list[Array]:
-    return [view.join(level, tiles) for level in zip(*grids, strict=True)]
+def _join_tiles(input_spec: InputSpec, tiles: Tiles, grids: list[Sequence[Array]]) -> list[Array]:
+    return [input_spec.join(level, tiles) for level in zip(*grids, strict=True)]
 
 
-def _rounded(branches: tuple[Branch, ...], weights: dict[str, Any]) -> dict[str, Any]:
+def _rounded(branches: tuple[Branch, ...], weights: Mapping[str, Weights]) -> dict[str, Weights]:
     return {branch.name: branch.backbone.rounded(weights[branch.name]) for branch in branches}
 
 
 class Extractor:
-    """Computes features in batches of one fixed size, so that nothing is compiled twice."""
+    """Runs the backbones of a config.
 
-    def __init__(self, config: ConfigDict, view: InputSpec, weights: dict[str, Any]) -> None:
-        self.input_spec = view
+    Args:
+        config: its `features` name the backbones and their layers.
+        input_spec: the size of a view, which is an image or a tile as the backbones get it.
+        weights: the weights of each branch, by its name.
+    """
+
+    def __init__(self, config: ConfigDict, input_spec: InputSpec, weights: Mapping[str, Weights]) -> None:
+        self.input_spec = input_spec
         self._branches = branches(config)
-        self._params = devices.per_device(partial(_rounded, self._branches, weights))
+        self._weights = devices.per_device(partial(_rounded, self._branches, weights))
         self.batch_size = 1 if jax.default_backend() == "cpu" else 16
 
-    def of_array(self, views: Float[Array, "n h w 3"]) -> list[Features]:
-        # Compiled apart, each branch needs little enough scratch memory for malloc to reuse it.
-        outputs = [_extract(branch, self._params()[branch.name], views) for branch in self._branches]
-        return [
-            Features(
-                sorted((x for part in parts for x in part.grids), key=lambda x: -len(x)), parts[0].embedding
-            )
-            for parts in zip(*outputs, strict=True)
-        ]
+    def _extract_batch(self, views: Float[Array, "n h w 3"]) -> list[Features]:
+        # As separate compiled programs, the branches need so little scratch memory that malloc can reuse it.
+        outputs = [_extract(branch, self._weights()[branch.name], views) for branch in self._branches]
+        return [_merge_branches(features) for features in zip(*outputs, strict=True)]
 
-    def __call__(self, views: Iterable[np.ndarray]) -> Iterator[Features]:
-        for batch in batched(views, self.batch_size):
-            padded = np.stack(batch + batch[:1] * (self.batch_size - len(batch)))
-            yield from self.of_array(jax.device_put(padded))[: len(batch)]
+    def __call__(self, views: Iterable[np.ndarray | Array]) -> Iterator[Features]:
+        """Computes the features of views.
+
+        NumPy views are run in padded batches of `batch_size`, so that only one shape is compiled.
+        One JAX array of views, or views that JAX is tracing, are run together as a single batch.
+
+        Args:
+            views: images of the size of `input_spec`, with RGB values from 0 to 1.
+
+        Yields:
+            The features of each view, in order.
+        """
+        if isinstance(views, jax.Array):
+            yield from self._extract_batch(views)
+            return
+        batches = batched(views, self.batch_size)
+        for batch in batches:
+            if devices.is_traced(batch):
+                yield from self._extract_batch(jnp.stack(list(chain(batch, *batches))))
+            else:
+                padding = batch[:1] * (self.batch_size - len(batch))
+                yield from self._extract_batch(jax.device_put(np.stack(batch + padding)))[: len(batch)]
 
     @cached_property
     def widths(self) -> list[int]:
-        """The channels of each grid."""
-        views = jax.ShapeDtypeStruct(
-            (self.batch_size, self.input_spec.height, self.input_spec.width, 3), np.float32
-        )
-        shapes, *_ = jax.eval_shape(self.of_array, views)
-        return [grid.shape[-1] for grid in shapes.grids]
+        """The number of channels of each grid."""
+        shape = self.batch_size, self.input_spec.height, self.input_spec.width, 3
+        features, *_ = jax.eval_shape(self._extract_batch, jax.ShapeDtypeStruct(shape, np.float32))
+        return [grid.shape[-1] for grid in features.grids]
 
     def joined(self, whole: Features, tiles: Iterable[Features], layout: TileLayout) -> Features:
-        return Features(_join(self.input_spec, layout.tiles, [tile.grids for tile in tiles]), whole.embedding)
+        """Joins the features of an image's tiles.
+
+        Args:
+            whole: the features of the image as one view. Only their embedding is used.
+            tiles: the features of each tile.
+            layout: how the image was cut into tiles.
+
+        Returns:
+            Features whose grids cover the whole image.
+        """
+        grids = _join_tiles(self.input_spec, layout.tiles, [tile.grids for tile in tiles])
+        return Features(grids, whole.embedding)
 
     def framed(self, whole: Features, pixels: np.ndarray, layout: TileLayout) -> Features:
-        """The features of an image as its class frames it, given those of the image as a whole."""
-        return (
-            whole
-            if layout.is_plain
-            else self.joined(whole, self(self.input_spec.cut(pixels, *layout)), layout)
-        )
+        """Computes the features of an image with the tiles and the ignore mask of its class.
+
+        Args:
+            whole: the features of the image as one view.
+            pixels: the image.
+            layout: the tiles and the mask.
+
+        Returns:
+            `whole` if there is one tile and no mask, and otherwise the joined features of the tiles.
+        """
+        if layout.is_plain:
+            return whole
+        return self.joined(whole, self(self.input_spec.cut(pixels, layout)), layout)

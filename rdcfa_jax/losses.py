@@ -23,6 +23,9 @@ def attraction_loss(distances: Float[Array, "... k"], radius: float | Array) -> 
         distances: squared distances to the k nearest centres.
         radius: the radius of each sphere.
 
+    Returns:
+        The loss of each patch.
+
     >>> attraction_loss(jnp.array([0.5, 3.0]), radius=1.0).item()
     1.0
     """
@@ -37,7 +40,10 @@ def repulsion_loss(
     Args:
         distances: squared distances to the j centres that follow the k nearest.
         radius: the radius of each sphere.
-        alpha: the depth that goes unpunished.
+        alpha: a margin: a patch may lie this far inside a sphere, in squared distance, at no cost.
+
+    Returns:
+        The loss of each patch.
 
     >>> repulsion_loss(jnp.array([1.0, 9.0]), radius=2.0, alpha=0.5).item()
     1.25
@@ -51,7 +57,13 @@ def cfa_loss(
     """Attraction to the k nearest centres plus repulsion from the rest (eq. 3).
 
     Args:
-        distances: squared distances to the k + j nearest centres, ascending.
+        distances: squared distances to the k + j nearest centres, in ascending order.
+        k: how many of them attract. The other j repel.
+        radius: the radius of each sphere.
+        alpha: the margin of `repulsion_loss`.
+
+    Returns:
+        The loss of each patch.
 
     >>> cfa_loss(jnp.array([1.0, 2.0]), k=1, radius=2.0, alpha=0.5).item()
     1.5
@@ -64,7 +76,13 @@ def supervised_kld(
 ) -> Float[Array, "..."]:
     """How far a diagonal Gaussian is from the unit Gaussian of its class (eqs. 4 and 8).
 
-    As in the paper, this is twice the Kullback-Leibler divergence.
+    Args:
+        mean: the mean of the Gaussian.
+        log_variance: the logarithm of its variance in each dimension.
+        class_mean: the mean of its class.
+
+    Returns:
+        Twice the Kullback-Leibler divergence, as in the paper, for each Gaussian.
 
     >>> supervised_kld(jnp.array([1.0, 2.0]), jnp.zeros(2), class_mean=jnp.array([1.0, 0.0])).item()
     4.0
@@ -72,15 +90,23 @@ def supervised_kld(
     return ((mean - class_mean) ** 2 + jnp.exp(log_variance) - log_variance - 1).sum(axis=-1)
 
 
-def _pairwise(points: Float[Array, "... n d"]) -> Float[Array, "... n n"]:
+def _squared_distances(points: Float[Array, "... n d"]) -> Float[Array, "... n n"]:
     return ((points[..., :, None, :] - points[..., None, :, :]) ** 2).sum(axis=-1)
 
 
 def dissimilarity_from_moments(
     means: Float[Array, "... n d"], spreads: Float[Array, "... n"]
 ) -> Float[Array, "... n n"]:
-    """Eq. 7 from each image's mean patch, and its patches' mean squared distance to that."""
-    distances = _pairwise(means) + spreads[..., :, None] + spreads[..., None, :]
+    """The same as `dissimilarity_matrix` (eq. 7), from two moments of each image instead of all its patches.
+
+    Args:
+        means: the mean patch of each image.
+        spreads: the mean squared distance from an image's patches to its mean patch.
+
+    Returns:
+        A value from 0 to 1 for each pair of images.
+    """
+    distances = _squared_distances(means) + spreads[..., :, None] + spreads[..., None, :]
     excess = distances - distances.min(axis=(-2, -1), keepdims=True)
     span = excess.max(axis=(-2, -1), keepdims=True)
     return excess / jnp.where(span > 0, span, 1)
@@ -89,7 +115,12 @@ def dissimilarity_from_moments(
 def dissimilarity_matrix(features: Float[Array, "... n t d"]) -> Float[Array, "... n n"]:
     """The mean squared distance between the patches of each pair of images, scaled to [0, 1] (eq. 7).
 
-    It is zero where all pairs are alike, as in a batch of one.
+    Args:
+        features: the t patches of each of n images.
+
+    Returns:
+        A value for each pair of images. All are zero if all pairs are equally far apart, as in a
+        batch of one.
 
     >>> dissimilarity_matrix(jnp.array([[[0.0]], [[1.0]], [[2.0]]]))[0].tolist()
     [0.0, 0.25, 1.0]
@@ -108,12 +139,16 @@ def distribution_repulsion(
         dissimilarity: the weight of each pair (eq. 9). Without it, every pair of different
             samples has a weight of 1 (eq. 5).
 
+    Returns:
+        The sum over the pairs, divided by rho.
+
     >>> distribution_repulsion(jnp.array([[0.0], [1.0]]), rho=2.0).item()
     1.0
     """
     if dissimilarity is None:
         dissimilarity = 1 - jnp.eye(class_means.shape[-2])
-    return (jax.nn.relu(dissimilarity * (rho - _pairwise(class_means))) ** 2).sum(axis=(-2, -1)) / rho
+    shortfall = jax.nn.relu(dissimilarity * (rho - _squared_distances(class_means)))
+    return (shortfall**2).sum(axis=(-2, -1)) / rho
 
 
 def rd_cfa_loss(
@@ -123,7 +158,17 @@ def rd_cfa_loss(
     alpha_kl: float,
     alpha_dr: float,
 ) -> Float[Array, "..."]:
-    """The total loss (eq. 10), from the reduced terms of eqs. 3, 8 and 9.
+    """The total loss (eq. 10).
+
+    Args:
+        cfa: `cfa_loss` (eq. 3), reduced over the patches.
+        kld: `supervised_kld` (eq. 8), reduced over the patches.
+        repulsion: `distribution_repulsion` (eq. 9).
+        alpha_kl: the weight of `kld`.
+        alpha_dr: the weight of `repulsion`.
+
+    Returns:
+        The weighted sum.
 
     >>> rd_cfa_loss(jnp.array(1.0), jnp.array(2.0), jnp.array(4.0), alpha_kl=0.5, alpha_dr=0.25).item()
     3.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,8 @@ from anomaly_jax.experiments.results import result_of
 from anomaly_jax.training.run import run
 from anomaly_jax.training.workdir import CHECKPOINTS
 from rdcfa_jax.api import METHOD
-from rdcfa_jax.learned import network
+from rdcfa_jax.learned import stagewise
+from rdcfa_jax.learned.state import Params
 from rdcfa_jax.model import Model
 from rdcfa_jax.vae import fit_vae
 
@@ -39,14 +40,16 @@ def latent_space(points: Mapping[str, np.ndarray], class_means: Mapping[str, np.
     return {"mean": {ACCURACY: accuracy}, "classes": classes, "latents": latents}
 
 
-def _patch_latents(model: Model, samples: list[Sample]) -> np.ndarray:
-    q = network.discriminator(model.arrays["head"]["params"])
-    pictures = model.pictures(s.image for s in samples)
-    origin = jnp.zeros(len(q.kernel))
-    grids = (
-        network.with_coordinates(features.grids) for features in model.extractor(p.whole for p in pictures)
-    )
-    return np.concatenate([network.latents(q, inputs, origin, "float32")[0] for inputs in grids])
+def _patch_latents(model: Model, params: Params, samples: list[Sample]) -> np.ndarray:
+    """The latent mean μ of every patch of these images."""
+    layer = stagewise.q_after_phi(params)
+    origin = jnp.zeros(len(layer["kernel"]))
+    views = (model.input_spec.cut(read_image(sample.image))[0] for sample in samples)
+    means = []
+    for features in model.extractor(views):
+        inputs = stagewise.with_coordinates(features.grids)
+        means.append(stagewise.patch_gaussians(layer, inputs, origin, "float32").mean)
+    return np.concatenate(means)
 
 
 def rd_cfa(config: ConfigDict, data: str | None, workdir: Path) -> Result:
@@ -58,10 +61,10 @@ def rd_cfa(config: ConfigDict, data: str | None, workdir: Path) -> Result:
     if config.descriptor.fit != "gradient" or not config.discriminator.enabled:
         return result
     good = by_class([s for s in dataset.test if not s.anomalous and s.class_name in model.classes])
-    points = {name: _patch_latents(cast(Model, model), samples[:_IMAGES]) for name, samples in good.items()}
-    space = latent_space(
-        points, dict(zip(model.classes, model.arrays["head"]["params"]["class_means"], strict=True))
-    )
+    assert model.state.head is not None  # a descriptor that is fitted by gradient has one
+    params = model.state.head.params
+    points = {name: _patch_latents(model, params, samples[:_IMAGES]) for name, samples in good.items()}
+    space = latent_space(points, dict(zip(model.classes, np.asarray(params["class_means"]), strict=True)))
     classes = {name: row | space["classes"].get(name, {}) for name, row in result["classes"].items()}
     return result | space | {"mean": result["mean"] | space["mean"], "classes": classes}
 

@@ -1,29 +1,21 @@
-"""Layers of frozen networks, in the form that each backend runs fastest."""
+"""The layers of the frozen networks. They multiply in `dtype`, and return float32."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.ops.convolution import as_bits, native, prefers_products
+from anomaly_jax.ops.frozen_convolution import frozen_conv2d
 from anomaly_jax.ops.precision import matmul
 
-
-def taps(x: Array, size: int, stride: int) -> list[Array]:
-    """What each place of a square window sees of (n, height, width, channels), padded by half its size."""
-    n, height, width, channels = x.shape
-    margin = (size // 2,) * 2
-    padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
-    # Older versions of JAX turn an index with a step into a gather.
-    return [
-        jax.lax.slice(padded, (0, i, j, 0), (n, i + height, j + width, channels), (1, stride, stride, 1))
-        for i in range(size)
-        for j in range(size)
-    ]
+Weights: TypeAlias = Mapping[str, "np.ndarray | Weights"]
+"""The parameters of a frozen network, as a Flax parameter tree."""
 
 
 class Dense(nn.Module):
-    """An affine map whose product is in `dtype` and whose result is float32."""
+    """A dense layer."""
 
     features: int
     dtype: str
@@ -33,7 +25,9 @@ class Dense(nn.Module):
     def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         y = matmul(x, kernel, self.dtype)
-        return y + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else y
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,))
+        return y
 
 
 class Conv(nn.Module):
@@ -41,17 +35,12 @@ class Conv(nn.Module):
 
     features: int
     size: int
-    stride: int
-    dtype: str
+    stride: int = 1
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, x: Float[Array, "n h w i"]) -> Float[Array, "n H W o"]:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        margin, stride = (self.size // 2,) * 2, self.stride
-        # A narrow input's windows cost more to gather than their faster product saves.
-        if not prefers_products(self.dtype) or (self.size > 1 and x.shape[-1] <= 64):
-            return bias + native(x, kernel, stride, margin, self.dtype)
-        windows = jnp.concatenate(taps(as_bits(x), self.size, stride), axis=-1).view(self.dtype)
-        return bias + matmul(windows, kernel.reshape(-1, self.features), self.dtype)
+        return bias + frozen_conv2d(x, kernel, stride=self.stride, dtype=self.dtype)

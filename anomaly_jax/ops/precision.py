@@ -1,4 +1,4 @@
-"""Matrix products whose precision is chosen here, never by a device's default."""
+"""Matrix products with an explicit precision, so that no result depends on a device's default."""
 
 from functools import cache, partial
 from pathlib import Path
@@ -26,9 +26,17 @@ def resolve_precision(precision: str) -> str:
 
 
 def contract(subscripts: str, a: Array | np.ndarray, b: Array | np.ndarray, dtype: str = "float32") -> Array:
-    """An einsum of operands rounded to `dtype`, summed in float32.
+    """An einsum of two arrays.
 
-    Float32 means float32: by default a GPU would round it to TF32, and a TPU to bfloat16.
+    Args:
+        subscripts: as for `jnp.einsum`.
+        a: the first operand.
+        b: the second operand.
+        dtype: what both are rounded to. "float32" keeps all its digits, which by default a GPU would
+            round to TF32, and a TPU to bfloat16.
+
+    Returns:
+        The result, which is summed in float32.
     """
     precision = jax.lax.Precision.HIGHEST if dtype == "float32" else jax.lax.Precision.DEFAULT
     return jnp.einsum(
@@ -43,7 +51,7 @@ def _matmul(x: Array, kernel: Array, dtype: str) -> Array:
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def matmul(x: Float[Array, "... i"], kernel: Float[Array, "i o"], dtype: str) -> Float[Array, "... o"]:
-    """`x @ kernel` in `dtype`, in the backward pass too, which JAX would otherwise run in float32."""
+    """`x @ kernel` with operands in `dtype`. So is the backward pass, which JAX would run in float32."""
     return _matmul(x, kernel, dtype)
 
 
@@ -55,8 +63,9 @@ def _backward(dtype: str, saved: tuple[Array, Array], cotangent: Array) -> tuple
     x, kernel = saved
     # Without the barrier, XLA folds the transposition into a product that has no fast CPU kernel.
     transposed = jax.lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T.astype(dtype))
-    by_kernel = _matmul(transposed, cotangent.reshape(-1, kernel.shape[-1]), dtype)
-    return _matmul(cotangent, kernel.T, dtype).astype(x.dtype), by_kernel.astype(kernel.dtype)
+    kernel_gradient = _matmul(transposed, cotangent.reshape(-1, kernel.shape[-1]), dtype)
+    x_gradient = _matmul(cotangent, kernel.T, dtype)
+    return x_gradient.astype(x.dtype), kernel_gradient.astype(kernel.dtype)
 
 
 matmul.defvjp(_forward, _backward)

@@ -1,4 +1,4 @@
-"""Resizing and blurring as products with constant matrices, which every backend computes alike."""
+"""Resizing and blurring as products with constant matrices, which give the same result on every backend."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,35 +11,38 @@ from jaxtyping import Array, Float, Int
 from anomaly_jax.ops.precision import contract
 
 
-def _sources(old: int, new: int) -> np.ndarray:
+def _source_positions(old: int, new: int) -> np.ndarray:
     """Where the centre of each new pixel lies among the old ones."""
     return (np.arange(new)[:, None] + 0.5) * old / new - 0.5
 
 
 def linear_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
-    """Linear interpolation between pixel centres, antialiased where it shrinks."""
-    weights = np.maximum(0, 1 - np.abs(_sources(old, new) - np.arange(old)) / max(old / new, 1))
+    """The matrix that resizes `old` pixels to `new` by linear interpolation, antialiased if it shrinks."""
+    weights = np.maximum(0, 1 - np.abs(_source_positions(old, new) - np.arange(old)) / max(old / new, 1))
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _cubic(x: np.ndarray, a: float) -> np.ndarray:
+def _cubic_kernel(x: np.ndarray, a: float) -> np.ndarray:
     x = np.abs(x)
     return np.select([x < 1, x < 2], [((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)])
 
 
 def cubic_matrix(old: int, new: int, antialias: bool) -> Float[np.ndarray, "new old"]:
-    """Cubic interpolation as in PyTorch, whose two modes differ in kernel and in edge handling."""
+    """The matrix that resizes `old` pixels to `new` by cubic interpolation.
+
+    It follows PyTorch, where `antialias` also changes the kernel and the handling of the edges.
+    """
     if antialias:
-        weights = _cubic((_sources(old, new) - np.arange(old)) / max(old / new, 1), a=-0.5)
+        weights = _cubic_kernel((_source_positions(old, new) - np.arange(old)) / max(old / new, 1), a=-0.5)
         return weights / weights.sum(axis=1, keepdims=True)
     taps = np.arange(-2, old + 2)
-    return _cubic(_sources(old, new) - taps, a=-0.75) @ np.eye(old)[taps.clip(0, old - 1)]
+    return _cubic_kernel(_source_positions(old, new) - taps, a=-0.75) @ np.eye(old)[taps.clip(0, old - 1)]
 
 
 def blur_matrix(size: int, sigma: float) -> Float[np.ndarray, "size size"]:
-    """A Gaussian blur that renormalises at the edges, so that a defect there keeps its strength."""
+    """The matrix of a Gaussian blur. Each row sums to 1, so a defect at the edge keeps its strength."""
     offsets = np.abs(np.arange(size)[:, None] - np.arange(size)) / sigma
-    weights = np.exp(-0.5 * offsets**2) * (offsets <= 4)
+    weights = np.where(offsets <= 4, np.exp(-0.5 * offsets**2), 0)
     return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -48,22 +51,40 @@ def _along_columns(matrix: np.ndarray, grid: Float[Array, "h w c"]) -> Float[Arr
 
 
 def _down_rows(matrix: np.ndarray | Array, grid: Float[Array, "h w c"]) -> Float[Array, "H w c"]:
-    return contract("Hh,hx->Hx", jnp.asarray(matrix), grid.reshape(len(grid), -1)).reshape(
-        -1, *grid.shape[1:]
-    )
+    rows = contract("Hh,hx->Hx", jnp.asarray(matrix), grid.reshape(len(grid), -1))
+    return rows.reshape(-1, *grid.shape[1:])
 
 
 def resample(
     grid: Float[Array, "h w c"], rows: Float[np.ndarray, "H h"], columns: Float[np.ndarray, "W w"]
 ) -> Float[Array, "H W c"]:
-    """Applies one matrix down the rows of a grid and another along its columns."""
+    """Resizes or blurs a grid.
+
+    Args:
+        grid: an image or a feature grid.
+        rows: the matrix for the vertical direction, such as a `linear_matrix`.
+        columns: the matrix for the horizontal direction.
+
+    Returns:
+        The new grid, in float32.
+    """
     return contract("Ww,Hwc->HWc", jnp.asarray(columns), _down_rows(rows, grid))
 
 
 def upsampled_rows(
     grids: Sequence[Float[Array, "h w c"]], rows: Int[Array, " b"] | np.ndarray, height: int, width: int
 ) -> Float[Array, "b width c"]:
-    """Some rows of the sum of grids, each upsampled bilinearly to `height` by `width`."""
+    """Upsamples grids bilinearly and adds them, but computes only some rows of the sum.
+
+    Args:
+        grids: grids of any sizes, with the same number of channels.
+        rows: the indices of the rows to compute.
+        height: the height of the whole sum.
+        width: the width of the sum.
+
+    Returns:
+        Those rows of the sum.
+    """
     tall = [_down_rows(jnp.asarray(linear_matrix(len(x), height))[rows], x) for x in grids]
     columns = np.concatenate([linear_matrix(x.shape[1], width) for x in grids], axis=1)
     return _along_columns(columns, jnp.concatenate(tall, axis=1))
@@ -78,16 +99,19 @@ def _sum_pyramid(shapes: Shapes, grids: list[Array]) -> Array:
     return grids[0] + upsampled_rows(grids[1:], np.arange(height), height, width)
 
 
-def _spread(shapes: Shapes, _: None, cotangent: Array) -> tuple[list[Array]]:
+def _sum_pyramid_backward(shapes: Shapes, _residuals: None, cotangent: Array) -> tuple[list[Array]]:
     # The automatic transpose contracts over axes that have no fast CPU kernel.
-    (height, width, _channels), *coarse = shapes
+    (height, width, _), *coarse = shapes
     rows = np.concatenate([linear_matrix(shape[0], height) for shape in coarse], axis=1)
-    wide = jnp.split(_down_rows(rows.T, cotangent), np.cumsum([shape[0] for shape in coarse])[:-1])
-    narrow = [_along_columns(linear_matrix(s[1], width).T, x) for s, x in zip(coarse, wide, strict=True)]
-    return ([cotangent, *narrow],)
+    boundaries = np.cumsum([shape[0] for shape in coarse])[:-1]
+    short_grids = jnp.split(_down_rows(rows.T, cotangent), boundaries)
+    gradients = [cotangent]
+    for (_, coarse_width, _), grid in zip(coarse, short_grids, strict=True):
+        gradients.append(_along_columns(linear_matrix(coarse_width, width).T, grid))
+    return (gradients,)
 
 
-_sum_pyramid.defvjp(lambda shapes, grids: (_sum_pyramid(shapes, grids), None), _spread)
+_sum_pyramid.defvjp(lambda shapes, grids: (_sum_pyramid(shapes, grids), None), _sum_pyramid_backward)
 
 
 def sum_pyramid(grids: Sequence[Float[Array, "h w c"]]) -> Float[Array, "H W c"]:

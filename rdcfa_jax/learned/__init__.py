@@ -1,1 +1,1 @@
-"""The descriptor, discriminator and memory bank as published: trained by gradient descent."""
+"""RD-CFA as published: fast training and scoring on the parameters of `rdcfa_jax.network.RdCfa`."""

@@ -1,7 +1,7 @@
-"""Which training patches each row of the bank is the mean of.
+"""Divides the training patches into groups, one for each row of the memory bank.
 
-φ and Q's heads are affine, so a row follows from the mean input of its group. The groups are formed
-once, and rebuilding the bank after an epoch is one matrix product.
+φ and Q are affine, so a row can be computed from the mean input of its group. The groups are formed
+once, and rebuilding the bank after an epoch is then one matrix product.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,38 +15,43 @@ from jaxtyping import Array, Float
 from anomaly_jax.ops.coreset import greedy_coreset
 from anomaly_jax.ops.resample import upsampled_rows
 from anomaly_jax.search import nearest
-from rdcfa_jax.learned import network
-from rdcfa_jax.learned.network import Affine, Stages
+from rdcfa_jax.learned import stagewise
+from rdcfa_jax.learned.stagewise import Stages
 
-Images = Callable[[], Iterable[Stages]]
-"""Gives the features of a block's images, as often as it is called."""
+ReadImages = Callable[[], Iterable[Stages]]
+"""Reads the features of a bank's training images. It can be called more than once."""
 
-_SKETCH = 256
+_PROJECTED_WIDTH = 256
 
 
 @jax.jit
-def _inputs(stages: Stages) -> Float[Array, "t i"]:
+def _patch_inputs(stages: Stages) -> Float[Array, "t i"]:
     """The input of φ for each patch."""
-    first, *rest = network.with_coordinates(stages)
+    first, *rest = stagewise.with_coordinates(stages)
     height, width, _ = first.shape
-    grids = [first, *(upsampled_rows([x], np.arange(height), height, width) for x in rest)]
-    return jnp.concatenate(grids, axis=-1).reshape(height * width, -1)
+    upsampled = [upsampled_rows([grid], np.arange(height), height, width) for grid in rest]
+    return jnp.concatenate([first, *upsampled], axis=-1).reshape(height * width, -1)
 
 
-def mean_stages(images: Images) -> list[np.ndarray]:
+def mean_stages(images: ReadImages) -> list[np.ndarray]:
+    """Each feature grid, averaged over the images."""
     totals: list[np.ndarray] = []
     count = 0
     for stages in images():
-        totals = totals or [np.zeros(x.shape, np.float32) for x in stages]
+        if not totals:
+            totals = [np.zeros(grid.shape, np.float32) for grid in stages]
         for total, grid in zip(totals, stages, strict=True):
             total += grid
         count += 1
     return [total / count for total in totals]
 
 
-def by_position(images: Images, rows: int, seed: int) -> Float[np.ndarray, "rows i"]:
-    """As in CFA's code: a group for each position, merged by k-means if there are to be fewer."""
-    means = np.asarray(_inputs(mean_stages(images)))
+def by_position(images: ReadImages, rows: int, seed: int) -> Float[np.ndarray, "rows i"]:
+    """Makes a group for each position in the image, as CFA's code does, and returns their mean inputs.
+
+    If there are more positions than `rows`, k-means merges them.
+    """
+    means = np.asarray(_patch_inputs(mean_stages(images)))
     if rows == len(means):
         return means
     from sklearn.cluster import KMeans  # slow to import
@@ -54,31 +59,38 @@ def by_position(images: Images, rows: int, seed: int) -> Float[np.ndarray, "rows
     return KMeans(rows, init="random", n_init=1, random_state=seed).fit(means).cluster_centers_
 
 
-@partial(jax.jit, static_argnums=3)
-def _sketch(projection: Affine, origin: Array, stages: Stages, dtype: str) -> Float[Array, "t s"]:
-    return network.merge(projection.parts(network.centred_inputs(stages, origin), dtype)).astype(dtype)
+@partial(jax.jit, static_argnames="dtype")
+def _project(kernel: Array, origin: Array, stages: Stages, dtype: str) -> Float[Array, "t s"]:
+    inputs = stagewise.centred_inputs(stages, origin)
+    return stagewise.sum_stages(stagewise.stage_products(kernel, inputs, dtype)).astype(dtype)
 
 
-@partial(jax.jit, static_argnums=5, donate_argnums=(0, 1))
-def _assign(
-    sums: Array, counts: Array, seeds: Array, sketch: Array, stages: Stages, dtype: str
+@partial(jax.jit, static_argnames="dtype", donate_argnames="totals")
+def _add_to_groups(
+    totals: tuple[Array, Array], centres: Array, projected: Array, stages: Stages, dtype: str
 ) -> tuple[Array, Array]:
-    groups = nearest(sketch.astype(jnp.float32), seeds, 1, dtype=dtype)[1][:, 0]
-    return sums.at[groups].add(_inputs(stages)), counts.at[groups].add(1)
+    """Adds each patch of an image to the sum and the count of the group with the nearest centre."""
+    sums, counts = totals
+    _, indices = nearest(projected.astype(jnp.float32), centres, 1, dtype=dtype)
+    groups = indices[:, 0]
+    return sums.at[groups].add(_patch_inputs(stages)), counts.at[groups].add(1)
 
 
-def by_appearance(images: Images, rows: int, seed: int, dtype: str) -> Float[np.ndarray, "rows i"]:
-    """One step of k-means from patches that cover the rest, so that a part may lie at any angle.
+def by_appearance(images: ReadImages, rows: int, seed: int, dtype: str) -> Float[np.ndarray, "rows i"]:
+    """Groups patches that look alike, so that a part may lie at any angle, and returns their mean inputs.
 
-    Distances are taken after a random projection, which keeps them and is far cheaper.
+    This is one step of k-means that starts from a coreset. Distances are measured after a random
+    projection, which changes them little and makes them much cheaper.
     """
-    origin = network.mean_input(next(iter(images())))
-    kernel = jax.random.normal(jax.random.key(seed), (len(origin), _SKETCH)) / _SKETCH**0.5
-    sketch = partial(_sketch, Affine(kernel, jnp.zeros(_SKETCH)), origin, dtype=dtype)
-    seeds = jnp.asarray(greedy_coreset(enumerate(map(sketch, images())), rows, seed, dtype).points)
-    sums, counts = jnp.zeros((rows, len(origin))), jnp.zeros(rows)
+    origin = stagewise.mean_input(next(iter(images())))
+    kernel = jax.random.normal(jax.random.key(seed), (len(origin), _PROJECTED_WIDTH)) / _PROJECTED_WIDTH**0.5
+    project = partial(_project, kernel, origin, dtype=dtype)
+    coreset = greedy_coreset(enumerate(map(project, images())), rows, seed, dtype)
+    centres = jnp.asarray(coreset.points)
+    totals = jnp.zeros((rows, len(origin))), jnp.zeros(rows)
     for stages in images():
-        sums, counts = jax.block_until_ready(_assign(sums, counts, seeds, sketch(stages), stages, dtype))
-    # Of identical seeds only one gets patches; the others repeat a group that has some.
+        totals = jax.block_until_ready(_add_to_groups(totals, centres, project(stages), stages, dtype))
+    sums, counts = totals
+    # Of several identical centres, only one gets patches. The empty groups repeat groups that have some.
     filled = np.resize(np.flatnonzero(counts), rows)
     return np.asarray(sums[filled] / counts[filled, None])

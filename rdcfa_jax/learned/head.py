@@ -1,116 +1,152 @@
-"""Scoring with a trained descriptor, discriminator and bank."""
+"""Scoring with a trained descriptor, discriminator and memory bank."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from anomaly_jax.ops.precision import contract, resolve_precision
+from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.parallel import devices
 from rdcfa_jax.features import Features
-from rdcfa_jax.learned import bank, network
-from rdcfa_jax.learned.bank import Block
-from rdcfa_jax.learned.network import Affine, Params, Stages
+from rdcfa_jax.learned import stagewise
+from rdcfa_jax.learned.bank import fold_kernel, map_products, row_costs, search_bank
+from rdcfa_jax.learned.stagewise import Stages, dense
+from rdcfa_jax.learned.state import DenseParams, LearnedClass, LearnedShared, MemoryBank, Params
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
-def _prepare(
-    params: Params, block: Block, widths: tuple[int, ...], extra: bool, dtype: str
-) -> dict[str, Any]:
-    """Everything that depends on the model alone: φ no longer changes, so it is folded into the rows."""
-    phi = network.descriptor(params)
-    offset = phi(block.origin) - block.phi_mean
-    rows = [bank.fold(kernel, block.phi, "float32") for kernel in phi.split(widths)]
-    q = network.discriminator(params) if extra else None
-    return {
-        "origin": block.origin,
-        "kernels": [kernel.T.astype(dtype) for kernel in phi.split(widths)],
-        "offset": offset,
-        "q": q,
-        "extra_mean": block.extra_mean,
-        "rows": [x.astype(dtype) for x in (*rows, block.extra)],
-        "bias": block.norms - 2 * contract("nd,d->n", block.phi, offset),
-    }
+class _FoldedBank(NamedTuple):
+    """All that scoring can compute in advance. φ no longer changes, so it is folded into the rows."""
+
+    origin: Float[Array, " i"]
+    kernels: list[Array]
+    """φ's kernel for each stage, transposed."""
+    offset: Float[Array, " d"]
+    """φ(origin) minus the bank's mean φ."""
+    q: DenseParams | None
+    """Q after φ, if the bank has extra features."""
+    extra_mean: Float[Array, " e"]
+    rows: list[Array]
+    costs: Float[Array, " n"]
+
+
+@partial(jax.jit, static_argnames=("widths", "extra_features", "dtype"))
+def _fold_bank(
+    params: Params, bank: MemoryBank, *, widths: tuple[int, ...], extra_features: bool, dtype: str
+) -> _FoldedBank:
+    phi = params["descriptor"]
+    offset = dense(phi, bank.origin) - bank.phi_mean
+    kernels = stagewise.split_by_stage(phi["kernel"], widths)
+    rows = [fold_kernel(kernel, bank.phi, "float32") for kernel in kernels]
+    return _FoldedBank(
+        origin=bank.origin,
+        kernels=[kernel.T.astype(dtype) for kernel in kernels],
+        offset=offset,
+        q=stagewise.q_after_phi(params) if extra_features else None,
+        extra_mean=bank.extra_mean,
+        rows=[part.astype(dtype) for part in (*rows, bank.extra)],
+        costs=row_costs(bank, offset),
+    )
 
 
 def _squared_lengths(vectors: Float[Array, "t d"]) -> Float[Array, "t 1"]:
     return (vectors**2).sum(axis=-1, keepdims=True)
 
 
-@partial(jax.jit, static_argnums=2)
-def _phi_lengths(prepared: dict[str, Any], stages: Stages, dtype: str) -> Float[Array, "t 1"]:
-    # Compiled apart from the search, each needs little enough scratch memory for malloc to reuse it.
-    inputs = network.centred_inputs(stages, prepared["origin"])
-    return bank.map_products(_squared_lengths, inputs, prepared["kernels"], prepared["offset"], dtype)
+@partial(jax.jit, static_argnames="dtype")
+def _phi_squared_lengths(bank: _FoldedBank, stages: Stages, dtype: str) -> Float[Array, "t 1"]:
+    inputs = stagewise.centred_inputs(stages, bank.origin)
+    return map_products(_squared_lengths, inputs, bank.kernels, bank.offset, dtype)
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def _score(
-    prepared: dict[str, Any], stages: Stages, lengths: Array, k: int, dtype: str
+@partial(jax.jit, static_argnames=("k", "dtype"))
+def _patch_scores(
+    bank: _FoldedBank, stages: Stages, phi_squared_lengths: Array, k: int, dtype: str
 ) -> Float[Array, "h w"]:
-    inputs = network.centred_inputs(stages, prepared["origin"])
-    extra = jnp.zeros((len(lengths), 0))
-    if prepared["q"] is not None:
-        latents = network.latents(prepared["q"], inputs, prepared["origin"], dtype)
-        extra = network.extra_features(*latents) - prepared["extra_mean"]
-    costs, _ = bank.search(inputs, extra, prepared["rows"], prepared["bias"], k, dtype)
-    distances = jnp.sqrt(jnp.maximum(costs + lengths + _squared_lengths(extra), 0))
-    return (distances * jax.nn.softmax(-distances, axis=-1))[:, 0].reshape(stages[0].shape[:2])
+    """The distance to the nearest row, weighted by its softmin among the k nearest, as in CFA."""
+    inputs = stagewise.centred_inputs(stages, bank.origin)
+    extra = jnp.zeros((len(phi_squared_lengths), 0))
+    if bank.q is not None:
+        gaussians = stagewise.patch_gaussians(bank.q, inputs, bank.origin, dtype)
+        extra = gaussians.extra_features() - bank.extra_mean
+    costs, _ = search_bank(inputs, extra, bank.rows, bank.costs, k=k, dtype=dtype)
+    distances = jnp.sqrt(jnp.maximum(costs + phi_squared_lengths + _squared_lengths(extra), 0))
+    weighted = distances * jax.nn.softmax(-distances, axis=-1)
+    return weighted[:, 0].reshape(stages[0].shape[:2])
 
 
 @cache
-def _scoring(k: int, dtype: str) -> Callable[..., Array]:
-    return lambda prepared, stages: _score(prepared, stages, _phi_lengths(prepared, stages, dtype), k, dtype)
+def _score_function(k: int, dtype: str) -> Callable[[_FoldedBank, Stages], Array]:
+    """The same function object for the same settings, so that JAX compiles its callers only once."""
+
+    def score(bank: _FoldedBank, stages: Stages) -> Array:
+        # As two compiled programs, each needs so little scratch memory that malloc can reuse it.
+        return _patch_scores(bank, stages, _phi_squared_lengths(bank, stages, dtype), k, dtype)
+
+    return score
 
 
 @jax.jit
-def _nearest_class(code: Affine, centres: Float[Array, "c m"], features: Features) -> Array:
-    return ((code(network.mean_input(features.grids)) - centres) ** 2).sum(axis=-1).argmin()
+def _nearest_class(encoder: DenseParams, centres: Float[Array, "c m"], features: Features) -> Int[Array, ""]:
+    code = dense(encoder, stagewise.mean_input(features.grids))
+    return ((code - centres) ** 2).sum(axis=-1).argmin()
 
 
 @jax.jit
-def _class_codes(params: Params, mean_inputs: Float[Array, "c i"]) -> tuple[Affine, Float[Array, "c m"]]:
-    """An image's code is the mean of its patches' latent means or, without Q, of their φ."""
-    code = network.descriptor(params)
+def _class_encoder(
+    params: Params, mean_inputs: Float[Array, "c i"]
+) -> tuple[DenseParams, Float[Array, "c m"]]:
+    """The layer that maps an image's mean input to its mean μ (or φ, without Q), and each class's value."""
+    encoder = params["descriptor"]
     if "discriminator" in params:
-        code = Affine(*(jnp.split(x, 2, axis=-1)[0] for x in network.discriminator(params)))
-    return code, code(mean_inputs)
+        q = stagewise.q_after_phi(params)
+        latent = len(q["bias"]) // 2
+        encoder = {"kernel": q["kernel"][:, :latent], "bias": q["bias"][:latent]}
+    return encoder, dense(encoder, mean_inputs)
 
 
 class LearnedHead:
-    """Takes `shared`, the parameters and a pooled bank if there is one, and each class's own arrays.
+    """Recognises an image's class and scores its patches, with a model trained by gradient descent.
 
     Args:
-        widths: the channels of each grid of features.
+        config: the config that the model was trained with.
+        shared: the parameters, and the bank if all classes share one.
+        classes: the arrays of each class, by its name.
+        widths: the number of channels of each feature grid.
     """
 
     def __init__(
         self,
         config: ConfigDict,
-        shared: dict[str, Any],
-        classes: dict[str, dict[str, Any]],
-        widths: list[int],
+        shared: LearnedShared,
+        classes: dict[str, LearnedClass],
+        widths: Sequence[int],
     ) -> None:
-        self._options, dtype = config.bank, resolve_precision(config.precision)
-        self._score = _scoring(config.loss.k if config.bank.softmin else 1, dtype)
-        mean_inputs = np.stack([arrays["mean_input"] for arrays in classes.values()])
+        dtype = resolve_precision(config.precision)
+        self._per_class = config.bank.per_class
+        self._score = _score_function(config.loss.k if config.bank.softmin else 1, dtype)
+        mean_inputs = np.stack([own.mean_input for own in classes.values()])
+        input_widths = 2 + widths[0], *widths[1:]  # the finest grid also has a patch's two coordinates
 
-        def prepare(name: str | None) -> dict[str, Any]:
-            block = Block(**(shared if name is None else classes[name])["block"])
-            inputs = 2 + widths[0], *widths[1:]
-            return _prepare(shared["params"], block, inputs, config.bank.extra_features, dtype)
+        def fold(name: str | None) -> _FoldedBank:
+            bank = shared.bank if name is None else classes[name].bank
+            extra_features = config.bank.extra_features
+            return _fold_bank(
+                shared.params, bank, widths=input_widths, extra_features=extra_features, dtype=dtype
+            )
 
-        self._codes = devices.per_device(partial(_class_codes, shared["params"], mean_inputs))
-        self._prepared = devices.per_device(prepare)
+        self._encoder = devices.per_device(partial(_class_encoder, shared.params, mean_inputs))
+        self._folded_bank = devices.per_device(fold)
 
     def recogniser(self) -> Partial:
-        return Partial(_nearest_class, *self._codes())
+        """A pure function from an image's `Features` to the index of its class."""
+        return Partial(_nearest_class, *self._encoder())
 
     def scorer(self, name: str) -> Partial:
-        return Partial(self._score, self._prepared(name if self._options.per_class else None))
+        """A pure function from an image's feature grids to a score for each patch, as the class `name`."""
+        return Partial(self._score, self._folded_bank(name if self._per_class else None))

@@ -1,34 +1,54 @@
 """The pure train step of RD-CFA."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from anomaly_jax.ops.precision import contract
 from anomaly_jax.parallel import devices
-from anomaly_jax.search import Found
 from rdcfa_jax import losses
-from rdcfa_jax.learned import bank, network
-from rdcfa_jax.learned.bank import Block
-from rdcfa_jax.learned.network import Affine, Params, Stages
+from rdcfa_jax.learned import stagewise
+from rdcfa_jax.learned.distances import Patches, nearest_distances
+from rdcfa_jax.learned.stagewise import Stages
+from rdcfa_jax.learned.state import DenseParams, MemoryBank, Params
+
+Terms = dict[str, Array]
+"""The terms of the loss, by name."""
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     params: Params
-    optimiser: Any
+    optimiser: optax.OptState
 
 
 class Batch(NamedTuple):
-    stages: Stages
-    labels: Int[Array, " n"]
+    stages: Sequence[Float[Array | np.ndarray, "n _h _w _c"]]
+    labels: Int[Array | np.ndarray, " n"]
+
+
+class _Layers(NamedTuple):
+    """The parameters in the form that the losses use. It is computed once for a whole batch."""
+
+    phi: DenseParams
+    q_after_phi: DenseParams | None
+    class_means: Array | None
+    radius: Array | None
+
+
+class _Moments(NamedTuple):
+    """All that eq. 7 needs to know about the descriptors of an image."""
+
+    mean: Float[Array, "... d"]
+    spread: Float[Array, "..."]
 
 
 def optimiser(config: ConfigDict) -> optax.GradientTransformation:
-    """AdamW with AMSGrad, and a learning rate of its own for φ."""
+    """AdamW with AMSGrad, and a separate learning rate for φ."""
     return optax.chain(
         optax.scale_by_amsgrad(),
         optax.add_decayed_weights(config.weight_decay),
@@ -42,136 +62,120 @@ def optimiser(config: ConfigDict) -> optax.GradientTransformation:
     )
 
 
-def _neighbours(
-    phi: Affine, inputs: Stages, parts: Stages, offset: Array, extra: Array, block: Block, k: int, dtype: str
-) -> Found:
-    queries, rows = [], []
-    for x, part, kernel in zip(inputs, parts, phi.split([x.shape[-1] for x in inputs]), strict=True):
-        patches = x.shape[0] * x.shape[1]
-        channels, width = kernel.shape
-        # φ changes at every step, so folding it into the rows has to pay for itself on this one image.
-        pays = channels * (width + patches) < patches * width
-        queries.append(x if pays else part)
-        rows.append(bank.fold(kernel, block.phi, dtype) if pays else block.phi)
-    bias = block.norms - 2 * contract("nd,d->n", block.phi, offset)
-    return bank.search(queries, extra, [*rows, block.extra], bias, k, dtype)
+def _layers(params: Params) -> _Layers:
+    q = stagewise.q_after_phi(params) if "discriminator" in params else None
+    return _Layers(params["descriptor"], q, params.get("class_means"), params.get("radius"))
 
 
-@jax.custom_vjp
-def _distances(query: tuple[Array, Array], rows: tuple[Array, Array], found: Found) -> Float[Array, "t k"]:
-    """The squared distances that the search has found, with a gradient for the query's φ and [μ, Σ]."""
-    return jnp.maximum(found[0] + sum((z**2).sum(axis=-1, keepdims=True) for z in query), 0)
+def _image_terms(
+    config: ConfigDict, dtype: str, layers: _Layers, bank: MemoryBank, stages: Stages, label: Array
+) -> tuple[Terms, _Moments]:
+    """Eqs. 1, 2 and 8 averaged over the patches of one image, and the moments for eq. 7."""
+    loss = config.loss
+    inputs = stagewise.centred_inputs(stages, bank.origin)
+    products = stagewise.stage_products(layers.phi["kernel"], inputs, dtype)
+    offset = stagewise.dense(layers.phi, bank.origin) - bank.phi_mean
+    # Upsampling does not change a constant, so the offset is added to the smallest grid.
+    phi = stagewise.sum_stages([*products[:-1], products[-1] + offset])
 
-
-def _pull(saved: Any, cotangent: Float[Array, "t k"]) -> tuple[Any, None, None]:
-    query, rows, indices = saved
-    pulls = [
-        2 * sum(g[:, None] * (z - centres[i]) for g, i in zip(cotangent.T, indices.T, strict=True))
-        for z, centres in zip(query, rows, strict=True)
-    ]
-    return tuple(pulls), None, None
-
-
-_distances.defvjp(lambda query, rows, found: (_distances(query, rows, found), (query, rows, found[1])), _pull)
-
-
-class _Weights(NamedTuple):
-    """The parameters in the form that the losses use."""
-
-    phi: Affine
-    q: Affine | None
-    class_means: Array | None
-    radius: Array | None
-
-
-def _weights(params: Params) -> _Weights:
-    q = network.discriminator(params) if "discriminator" in params else None
-    return _Weights(network.descriptor(params), q, params.get("class_means"), params.get("radius"))
-
-
-def _patch_terms(
-    config: ConfigDict, dtype: str, weights: _Weights, block: Block, stages: Stages, label: Array
-) -> tuple[dict[str, Array], tuple[Array, Array]]:
-    """Eqs. 1, 2 and 8 averaged over one image, and the moments of its φ that eq. 7 needs."""
-    loss, phi = config.loss, weights.phi
-    inputs = network.centred_inputs(stages, block.origin)
-    parts, offset = phi.parts(inputs, dtype), phi(block.origin) - block.phi_mean
-    # Upsampling keeps a constant as it is, so the offset joins the smallest grid.
-    z = network.merge([*parts[:-1], parts[-1] + offset])
-    kld, extra = jnp.zeros(()), jnp.zeros((len(z), 0))
-    if weights.q is not None and weights.class_means is not None:
-        mean, log_variance = network.latents(weights.q, inputs, block.origin, dtype)
-        kld = losses.supervised_kld(mean, log_variance, weights.class_means[label]).mean()
+    kld, extra = jnp.zeros(()), jnp.zeros((len(phi), 0))
+    if layers.q_after_phi is not None and layers.class_means is not None:
+        gaussians = stagewise.patch_gaussians(layers.q_after_phi, inputs, bank.origin, dtype)
+        kld = losses.supervised_kld(gaussians.mean, gaussians.log_variance, layers.class_means[label]).mean()
         if config.bank.extra_features:
-            extra = network.extra_features(mean, log_variance) - block.extra_mean
+            extra = gaussians.extra_features() - bank.extra_mean
 
-    # Eq. 2 is zero whatever the distances while r² ≤ α, and its negatives then need no search.
+    # While r² ≤ α, eq. 2 is zero for all distances, so its hard negatives need not be searched for.
     repels = loss.learn_radius or loss.radius**2 > loss.alpha
-    frozen = jax.lax.stop_gradient((phi, inputs, parts, offset, extra))
-    found = _neighbours(*frozen, block, loss.k + loss.j * repels, dtype)
-    distances = _distances((z, extra), (block.phi, block.extra), found)
-    radius = loss.radius if weights.radius is None else weights.radius[0]
-    repulsion = losses.repulsion_loss(distances[:, loss.k :], radius, loss.alpha) if repels else jnp.zeros(1)
-    attraction = losses.attraction_loss(distances[:, : loss.k], radius)
-    centre = z.mean(axis=0)
-    moments = centre + block.phi_mean, (z**2).sum(axis=-1).mean() - (centre**2).sum()
-    return {"attraction": attraction.mean(), "repulsion": repulsion.mean(), "kld": kld}, moments
+    neighbours = loss.k + loss.j if repels else loss.k
+    patches = Patches(inputs, products, offset, phi, extra)
+    distances = nearest_distances(layers.phi, patches, bank, k=neighbours, dtype=dtype)
+    radius = loss.radius if layers.radius is None else layers.radius[0]
+    attraction = losses.attraction_loss(distances[:, : loss.k], radius).mean()
+    repulsion = jnp.zeros(())
+    if repels:
+        repulsion = losses.repulsion_loss(distances[:, loss.k :], radius, loss.alpha).mean()
+
+    centre = phi.mean(axis=0)
+    moments = _Moments(centre + bank.phi_mean, (phi**2).sum(axis=-1).mean() - (centre**2).sum())
+    return {"attraction": attraction, "repulsion": repulsion, "kld": kld}, moments
 
 
-def _total(loss: ConfigDict, terms: dict[str, Array]) -> Array:
-    """Eq. 10, which is linear, of whichever terms are given."""
-    names = "attraction", "repulsion", "kld", "class_repulsion"
-    attraction, repulsion, kld, class_repulsion = (terms.get(name, jnp.zeros(())) for name in names)
-    cfa = (attraction + repulsion) / loss.nu
+def _total_loss(loss: ConfigDict, terms: Terms) -> Array:
+    """Eq. 10. It is linear, so it can be computed in parts: a missing term counts as zero."""
+    zero = jnp.zeros(())
+    cfa = (terms.get("attraction", zero) + terms.get("repulsion", zero)) / loss.nu
+    kld, class_repulsion = terms.get("kld", zero), terms.get("class_repulsion", zero)
     return losses.rd_cfa_loss(cfa, kld, class_repulsion, loss.alpha_kl, loss.alpha_dr)
 
 
-def _class_repulsion(loss: ConfigDict, means: Array, moments: tuple[Array, Array], real: Array) -> Array:
-    # As copies of the first image, padding leaves the extremes that scale eq. 7 where they are.
-    moments = jax.tree.map(lambda x: x[jnp.where(real > 0, jnp.arange(len(real)), 0)], moments)
-    pairs = losses.dissimilarity_from_moments(*moments) if loss.dissimilarity else 1 - jnp.eye(len(real))
-    return losses.distribution_repulsion(means, loss.rho, pairs * real[:, None] * real)
+def _class_repulsion(loss: ConfigDict, class_means: Array, moments: _Moments, weights: Array) -> Array:
+    """Eq. 9, or eq. 5, over the pairs of images in a batch. Pairs with padding count for nothing."""
+    if loss.dissimilarity:
+        # Padding is replaced by the first image, so that it changes neither extreme that scales eq. 7.
+        images = jnp.where(weights > 0, jnp.arange(len(weights)), 0)
+        pair_weights = losses.dissimilarity_from_moments(moments.mean[images], moments.spread[images])
+    else:
+        pair_weights = 1 - jnp.eye(len(weights))
+    return losses.distribution_repulsion(class_means, loss.rho, pair_weights * weights[:, None] * weights)
 
 
 def train_step(
-    config: ConfigDict, dtype: str, state: State, blocks: Block, batch: Batch, real: Float[Array, " n"]
-) -> tuple[State, dict[str, Array]]:
-    """One update from one device's share of a batch.
+    state: TrainState,
+    banks: MemoryBank,
+    batch: Batch,
+    weights: Float[Array, " n"],
+    *,
+    config: ConfigDict,
+    dtype: str,
+) -> tuple[TrainState, Terms]:
+    """Makes one update. It runs inside `devices.pmap`.
 
     Args:
-        blocks: the whole bank, stacked.
-        real: 1 for an image, and 0 for padding.
+        state: the parameters and the optimiser's state.
+        banks: the bank of each class, stacked on a first axis, whose length is 1 if they share a bank.
+        batch: this device's part of the batch.
+        weights: 1 for an image, and 0 for padding.
+        config: the settings of the losses and the optimiser.
+        dtype: the precision of matrix products.
+
+    Returns:
+        The next state, and the loss with its terms, over all devices.
     """
-    loss, count = config.loss, devices.psum(real.sum())
-    patches = batch.stages[0].shape[1] * batch.stages[0].shape[2]
-    weights, pull_back = jax.vjp(_weights, state.params)
+    loss = config.loss
+    image_count = devices.psum(weights.sum())
+    _, height, width, _ = batch.stages[0].shape
+    layers, to_params_gradient = jax.vjp(_layers, state.params)
 
-    def image_loss(weights: _Weights, image: Batch, real: Array) -> tuple[Array, Any]:
-        block = Block(*(x[image.labels if config.bank.per_class else 0] for x in blocks))
-        terms, moments = _patch_terms(config, dtype, weights, block, *image)
+    def image_loss(layers: _Layers, image: Batch, weight: Array) -> tuple[Array, tuple[Terms, _Moments]]:
+        label = jnp.asarray(image.labels)
+        bank = jax.tree.map(lambda x: x[label if config.bank.per_class else 0], banks)
+        terms, moments = _image_terms(config, dtype, layers, bank, image.stages, label)
         if loss.kld_reduction == "sum":
-            terms["kld"] *= count * patches
-        shares = {name: value * real / count for name, value in terms.items()}
-        return _total(loss, shares), (shares, moments)
+            terms["kld"] *= image_count * (height * width)
+        shares = {name: value * weight / image_count for name, value in terms.items()}
+        return _total_loss(loss, shares), (shares, moments)
 
-    def add_image(grads: _Weights, image: tuple[Batch, Array]) -> tuple[_Weights, Any]:
-        more, results = jax.grad(image_loss, has_aux=True)(weights, *image)
-        return optax.tree.add(grads, more), results
+    def add_image(total: _Layers, item: tuple[Batch, Array]) -> tuple[_Layers, tuple[Terms, _Moments]]:
+        gradient, results = jax.grad(image_loss, has_aux=True)(layers, *item)
+        return optax.tree.add(total, gradient), results
 
-    # Image by image, the memory does not grow with the batch.
-    grads, (shares, moments) = jax.lax.scan(add_image, optax.tree.zeros_like(weights), (batch, real))
-    grads, terms = devices.psum((grads, jax.tree.map(jnp.sum, shares)))
+    # One image at a time, so that the memory does not grow with the batch.
+    gradient, per_image = jax.lax.scan(add_image, optax.tree.zeros_like(layers), (batch, weights))
+    shares, moments = per_image
+    gradient, terms = devices.psum((gradient, jax.tree.map(jnp.sum, shares)))
 
     if config.discriminator.enabled:
-        labels, moments, real = devices.all_gather((batch.labels, moments, real))
+        labels, all_moments, all_weights = devices.all_gather((batch.labels, moments, weights))
 
         def batch_loss(class_means: Array) -> tuple[Array, Array]:
-            value = _class_repulsion(loss, class_means[labels], moments, real)
-            return _total(loss, {"class_repulsion": value}), value
+            value = _class_repulsion(loss, class_means[labels], all_moments, all_weights)
+            return _total_loss(loss, {"class_repulsion": value}), value
 
-        more, terms["class_repulsion"] = jax.grad(batch_loss, has_aux=True)(weights.class_means)
-        grads = grads._replace(class_means=grads.class_means + more)
+        means_gradient, terms["class_repulsion"] = jax.grad(batch_loss, has_aux=True)(layers.class_means)
+        gradient = gradient._replace(class_means=gradient.class_means + means_gradient)
 
-    updates, moved = optimiser(config).update(pull_back(grads)[0], state.optimiser, state.params)
-    params: Any = optax.apply_updates(state.params, updates)
-    return State(params, moved), {"loss": _total(loss, terms), **terms}
+    [params_gradient] = to_params_gradient(gradient)
+    updates, optimiser_state = optimiser(config).update(params_gradient, state.optimiser, state.params)
+    params = cast(Params, optax.apply_updates(state.params, updates))
+    return TrainState(params, optimiser_state), {"loss": _total_loss(loss, terms), **terms}

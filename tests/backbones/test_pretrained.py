@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import huggingface_hub
 import jax
@@ -116,3 +117,12 @@ def test_a_transformer_sees_all_of_an_image_that_its_patches_do_not_divide():
     [grid], _ = features("dinov2_small_registers", 1, images)
     change = np.linalg.norm(grid[1] - grid[0], axis=-1)
     assert change.shape == (5, 6) and change.argmax() == change.size - 1
+
+
+def test_a_new_entry_brings_its_own_normalisation(monkeypatch):
+    unnormalised = replace(BACKBONES["resnet18"], mean=(0, 0, 0), deviation=(1, 1, 1))
+    monkeypatch.setitem(BACKBONES, "new", unnormalised)
+    images = noise(16, 16)
+    [grid], _ = features("new", 1, (images - MEAN) / DEVIATION)
+    [expected], _ = features("resnet18", 1, images)
+    np.testing.assert_allclose(grid, expected, atol=1e-4)

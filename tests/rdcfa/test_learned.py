@@ -1,4 +1,4 @@
-"""The folded, chunked train step and score against the paper's recipe, written densely."""
+"""The folded, chunked train step and score against the plain Flax modules and a brute-force search."""
 
 import pickle
 from functools import partial
@@ -15,7 +15,7 @@ from anomaly_jax.parallel import devices
 from rdcfa_jax import losses
 from rdcfa_jax.features import Features
 from rdcfa_jax.learned import grouping, step
-from rdcfa_jax.learned.fitting import Trainer
+from rdcfa_jax.learned.fitting import Trainer, build_network
 from rdcfa_jax.learned.head import LearnedHead
 from tests.support import python
 
@@ -56,41 +56,30 @@ def trainer(changes):
     return config, Trainer(config, store, [np.flatnonzero(label == LABELS) for label in range(3)])
 
 
-def dense_forward(config, params):
-    coordinates = np.stack(np.meshgrid(np.linspace(-1, 1, 8), np.linspace(-1, 1, 12), indexing="ij"), -1)
-    grids = [jax.image.resize(x, (7, 8, 12, x.shape[-1]), "linear") for x in STAGES]
-    patches = jnp.concatenate([np.broadcast_to(coordinates, (7, 8, 12, 2)), *grids], -1).reshape(7, 96, -1)
-    phi = patches @ params["descriptor"]["kernel"] + params["descriptor"]["bias"]
-    if not config.discriminator.enabled:
-        return phi, phi, None, None
-    mean, log_variance = jnp.split(
-        phi @ params["discriminator"]["kernel"] + params["discriminator"]["bias"], 2, -1
-    )
-    query = jnp.concatenate([phi, mean, jnp.exp(log_variance)], -1) if config.bank.extra_features else phi
-    return query, phi, mean, log_variance
+def forward(config, params):
+    return build_network(config, channels=28, classes=3).apply({"params": params}, STAGES)
 
 
 def dense_distances(config, params, bank_params):
-    query, stored = dense_forward(config, params)[0], dense_forward(config, bank_params)[0]
-    blocks = [label == LABELS if config.bank.per_class else slice(None) for label in LABELS]
-    banks = jnp.stack([stored[block].mean(0) for block in blocks])
+    query, stored = forward(config, params).query, forward(config, bank_params).query
+    members = [label == LABELS if config.bank.per_class else slice(None) for label in LABELS]
+    banks = jnp.stack([stored[images].mean(0) for images in members])
     if config.bank.extra_features:
-        variances = jnp.stack([jnp.exp(jnp.log(stored[block][..., -5:]).mean(0)) for block in blocks])
+        variances = jnp.stack([jnp.exp(jnp.log(stored[images][..., -5:]).mean(0)) for images in members])
         banks = banks.at[..., -5:].set(variances)
     return jnp.sort(((query[:, :, None] - banks[:, None]) ** 2).sum(-1))[..., :6]
 
 
 def dense_loss(config, bank_params, params):
-    loss, (_, phi, mean, log_variance) = config.loss, dense_forward(config, params)
-    radius = params["radius"][0] if loss.learn_radius else loss.radius
-    total = (
-        losses.cfa_loss(dense_distances(config, params, bank_params), 3, radius, loss.alpha).mean() / loss.nu
-    )
-    if mean is None:
+    loss, out = config.loss, forward(config, params)
+    radius = out.radius if loss.learn_radius else loss.radius
+    distances = dense_distances(config, params, bank_params)
+    total = losses.cfa_loss(distances, 3, radius, loss.alpha).mean() / loss.nu
+    if not config.discriminator.enabled:
         return total
-    class_means = params["class_means"][LABELS]
-    kld = getattr(losses.supervised_kld(mean, log_variance, class_means[:, None]), loss.kld_reduction)()
-    weights = jax.lax.stop_gradient(losses.dissimilarity_matrix(phi)) if loss.dissimilarity else None
+    class_means = out.class_means[LABELS]
+    kld = getattr(losses.supervised_kld(*out.gaussian, class_means[:, None]), loss.kld_reduction)()
+    weights = jax.lax.stop_gradient(losses.dissimilarity_matrix(out.phi)) if loss.dissimilarity else None
     return total + 0.5 * kld + 0.1 * losses.distribution_repulsion(class_means, 10.0, weights)
 
 
@@ -107,7 +96,7 @@ def test_step_has_the_dense_loss_and_gradient(variant):
     moved = start._replace(params=jax.tree.map(lambda x: 1.1 * x, start.params))
     state, terms = epoch(training, moved, training.bank(start), 1)
     with jax.default_matmul_precision("highest"):
-        value, gradient = jax.value_and_grad(partial(dense_loss, config, start.params))(moved.params)
+        value, gradient = jax.jit(jax.value_and_grad(partial(dense_loss, config, start.params)))(moved.params)
     assert terms["loss"] == pytest.approx(float(value), rel=1e-4)
     assert (terms["repulsion"] > 0) == (variant == "repelling")
     assert_trees_close(jax.tree.map(lambda x: 10 * x, state.optimiser[0].mu), gradient, 1e-3)
@@ -118,9 +107,9 @@ def test_score_is_the_dense_score(variant):
     config, training = trainer(VARIANTS[variant])
     shared, own = training.run(None)
     head = LearnedHead(config, shared, dict(zip("abc", own, strict=True)), [x.shape[-1] for x in STAGES])
-    bank_params = shared["params"] if config.bank["update"] else training.initial_state.params
+    bank_params = shared.params if config.bank["update"] else training.initial_state.params
     with jax.default_matmul_precision("highest"):
-        distances = np.sqrt(dense_distances(config, shared["params"], bank_params)[..., :3])
+        distances = np.sqrt(dense_distances(config, shared.params, bank_params)[..., :3])
     expected = (distances * jax.nn.softmax(-distances) if config.bank.softmin else distances)[..., 0]
     for i, label in enumerate(LABELS):
         features = Features([x[i] for x in STAGES], np.zeros(1))
@@ -135,6 +124,17 @@ def test_gammas_shrink_the_bank(groups):
     assert (bank.phi.shape, bank.extra.shape) == ((3, 24, 14), (3, 24, 10))
 
 
+def test_training_starts_from_the_modules_own_initial_parameters():
+    config, training = trainer(VARIANTS["repelling"])
+    expected = training.network.init(jax.random.key(config.seed), STAGES)["params"]
+    assert_trees_close(training.initial_state.params, expected, 0)
+
+
+def test_a_bank_with_too_few_rows_is_an_error():
+    with pytest.raises(UserError, match=r"gamma_c is too large.* 4 rows.* needs 6"):
+        trainer({"bank.gamma_c": 24})
+
+
 def test_grouping_by_appearance_follows_a_part_that_moves():
     # Each image has one bright patch, somewhere else. The mean at each position blurs it away.
     images = [[9 * np.eye(16, dtype="f4")[i].reshape(4, 4, 1)] for i in range(16)]
@@ -146,7 +146,7 @@ def test_grouping_by_appearance_follows_a_part_that_moves():
 def test_the_bank_follows_the_descriptor_only_if_it_is_updated(update):
     _, training = trainer({"bank.update": update})
     [own, *_] = training.run(None)[1]
-    assert np.array_equal(own["block"]["phi"], training.bank(training.initial_state).phi[0]) != update
+    assert np.array_equal(own.bank.phi, training.bank(training.initial_state).phi[0]) != update
 
 
 def test_resuming_is_exact(tmp_path):
@@ -182,6 +182,6 @@ def test_four_devices_give_the_result_of_one(tmp_path, batch_size):
 def test_the_step_lowers_for_accelerators(platform):
     config, training = trainer({})
     state, batch = training.initial_state, step.Batch(STAGES, LABELS)
-    one_device = jax.vmap(partial(step.train_step, config, "bfloat16"), axis_name="devices")
+    one_device = jax.vmap(partial(step.train_step, config=config, dtype="bfloat16"), axis_name="devices")
     arguments = jax.tree.map(lambda x: x[None], (state, training.bank(state), batch, np.ones(7, "f4")))
     assert "top_k" in jax.jit(one_device).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
