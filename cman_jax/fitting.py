@@ -1,6 +1,7 @@
-"""Trains the network on good samples, in the steps of a schedule."""
+"""Trains the network on good samples, in the stages that the config's schedule sets."""
 
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,100 +14,114 @@ from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.parallel import hosts
 from anomaly_jax.training.loop import Epoch, Loop
 from cman_jax.building import build
-from cman_jax.network.cman import Network, Variables
-from cman_jax.network.step import Hyperparameters, Stage, State, compiled_step, initial_state
+from cman_jax.network.cman import CmanNetwork, Variables
+from cman_jax.network.step import Hyperparameters, TrainState, compiled_step, initial_state
 from cman_jax.scoring import Samples, Scorer, distinct_rows, some_of
 
 log = logging.getLogger(__name__)
 
-_PROBE = 256
-_COLLAPSED = 1e-5
-"""A deviation of the codes that is far below a bin, and near their rounding."""
+_COLLAPSE_CHECK_SAMPLES = 256
+_COLLAPSED_STD = 1e-5
+"""A standard deviation of the codes that is far smaller than a bin, and close to their rounding error."""
+_KMEANS_SAMPLES_PER_SLOT = 20
 
 
-class Phase(NamedTuple):
-    """What an epoch trains, and the epochs over which its learning rate falls."""
+class TrainingStage(NamedTuple):
+    """A network to train, and the epochs (counted from 0) over which its learning rate falls to zero."""
 
-    stage: Stage
-    first: int
-    last: int
+    network: CmanNetwork
+    decay_epochs: range
 
 
-def schedule(config: ConfigDict, network: Network) -> list[Phase]:
-    """The phase of each epoch."""
-    epochs, half = config.num_epochs, -(-config.num_epochs // 2)
+def schedule(config: ConfigDict, network: CmanNetwork) -> list[TrainingStage]:
+    """Decides what each epoch trains.
 
-    def stage(used: Network) -> Stage:
-        return Stage(used, tuple(used.parts))
+    Args:
+        config: gives `schedule` and `num_epochs`.
+        network: the whole network.
 
-    if config.schedule == "one_step" or not network.memory:
-        return [Phase(stage(network), 0, epochs)] * epochs
-    first = stage(network._replace(memory=None))
-    # With the encoder frozen, the estimator's loss is a constant.
-    frozen = Stage(network._replace(estimator=None), ("decoder", "memory"))
-    second = stage(network) if config.schedule == "algorithm_1" else frozen
+    Returns:
+        One stage for each epoch.
+    """
+    epochs = range(config.num_epochs)
+    if config.schedule == "one_step" or network.memory is None:
+        return [TrainingStage(network, epochs)] * len(epochs)
+    first = network.clone(memory=None)
+    # With a frozen encoder the estimator's loss is constant, so the estimator is left out.
+    second = (
+        network if config.schedule == "algorithm_1" else network.clone(freeze_encoder=True, estimator=None)
+    )
     if config.schedule == "alternating":
-        return [Phase((second, first)[(epochs - 1 - epoch) % 2], 0, epochs) for epoch in range(epochs)]
-    return [Phase(first, 0, half)] * half + [Phase(second, half, epochs)] * (epochs - half)
+        # The last epoch always trains the memory.
+        return [TrainingStage(first if remaining % 2 else second, epochs) for remaining in reversed(epochs)]
+    half = math.ceil(len(epochs) / 2)
+    early, late = epochs[:half], epochs[half:]
+    return [TrainingStage(first, early)] * len(early) + [TrainingStage(second, late)] * len(late)
 
 
-def _slots_from_codes(config: ConfigDict, network: Network, samples: Samples, state: State) -> State:
+def _with_kmeans_slots(state: TrainState, network: CmanNetwork, samples: Samples, seed: int) -> TrainState:
+    """Replaces the memory's slots with the cluster centres of the samples' codes."""
     from sklearn.cluster import KMeans  # slow to import
 
-    slots = state.variables["memory"]["params"]["slots"].copy()
-    codes = Scorer(network, state.variables)(some_of(samples, 20 * len(slots), config.seed)).z
-    codes = distinct_rows(codes.reshape(-1, slots.shape[1]))
-    means = KMeans(
-        min(len(slots), len(codes)), max_iter=10, random_state=config.seed, init="random", n_init=1
-    )
-    # Its threads round differently from run to run, and every host must go on from the same state.
-    centres = hosts.broadcast_from_first(lambda: means.fit(codes).cluster_centers_)
-    slots = np.resize(centres, slots.shape).astype(np.float32)
+    assert network.memory is not None
+    slot_count, code_size = network.memory.slots, network.autoencoder.code_size
+    chosen = some_of(samples, _KMEANS_SAMPLES_PER_SLOT * slot_count, seed)
+    codes = distinct_rows(Scorer(network, state.variables)(chosen).z.reshape(-1, code_size))
+    kmeans = KMeans(min(slot_count, len(codes)), max_iter=10, random_state=seed, init="random", n_init=1)
+    # The rounding in its threads differs from run to run, but all hosts must continue from the same state.
+    centres = hosts.broadcast_from_first(lambda: kmeans.fit(codes).cluster_centers_)
+    slots = np.resize(centres, (slot_count, code_size)).astype(np.float32)
     return state._replace(variables=state.variables | {"memory": {"params": {"slots": slots}}})
 
 
-def _check_spread(network: Network, variables: Variables, samples: np.ndarray) -> None:
+def _check_not_collapsed(network: CmanNetwork, variables: Variables, samples: np.ndarray) -> None:
     scored = Scorer(network, variables)(samples)
     for part, codes in (("code", scored.z), ("memory", scored.recalled)):
-        if codes.std(axis=0).max() < _COLLAPSED:
+        if codes.std(axis=0).max() < _COLLAPSED_STD:
             raise TrainingFailed(
-                f"the {part} has collapsed, and is the same for every good input; "
+                f"the {part} has collapsed: it gives the same result for every good input; "
                 "train on more varied data, or lower the learning rate"
             )
-    if network.memory:
-        log.info(
-            "%d of %d slots are the best for one of %d good samples",
-            len(np.unique(scored.slot)),
-            network.memory.slots,
-            len(samples),
-        )
 
 
 def fit_network(config: ConfigDict, samples: Samples, checkpoints: Path | None) -> Variables:
-    """The variables after the last epoch."""
+    """Trains the network that a config describes.
+
+    Args:
+        config: a CMAN config.
+        samples: good clips, images or vectors.
+        checkpoints: the folder for checkpoints, or None. Training resumes from the last one in it.
+
+    Returns:
+        The variables after the last epoch, in the order of a saved model.
+
+    Raises:
+        TrainingFailed: if the loss is not finite, or if all samples end with the same code.
+    """
     count, network = samples.shape[0], build(config, samples.shape[1:])
-    loop = Loop(
-        lambda indices: (samples[indices], indices), count, min(config.batch_size, count), config.seed
-    )
-    phases, state = schedule(config, network), initial_state(network, config.seed)
+    batch_size = min(config.batch_size, count)
+    loop = Loop(lambda indices: (samples[indices], indices), count, batch_size, seed=config.seed)
+    stages, state = schedule(config, network), initial_state(network, config.seed)
     log.debug("%s", parameter_overview.get_parameter_overview(state.variables, include_stats=False))
-    joins = next((number for number, phase in enumerate(phases, 1) if phase.stage.network.memory), 0)
+    memory_epochs = [number for number, stage in enumerate(stages, start=1) if stage.network.memory]
 
-    def plan(number: int, fetch: Callable[[], State]) -> Epoch:
-        stage, first, last = phases[number - 1]
-        hyperparameters = Hyperparameters(
-            **{key: config[key] for key in ("seed", "noise", "beta1", "learning_rate")},
-            **config.loss,
-            start=loop.steps_per_epoch * first,
-            length=loop.steps_per_epoch * (last - first),
+    def plan(number: int, current_state: Callable[[], TrainState]) -> Epoch:
+        stage = stages[number - 1]
+        settings = Hyperparameters(
+            seed=config.seed,
+            noise=config.noise,
+            lambda_ar=config.loss.lambda_ar,
+            lambda_mem=config.loss.lambda_mem,
+            beta1=config.beta1,
+            learning_rate=config.learning_rate,
+            decay_start=loop.steps_per_epoch * stage.decay_epochs.start,
+            decay_steps=loop.steps_per_epoch * len(stage.decay_epochs),
         )
-        starts = number == joins and config.memory.start == "kmeans"
-        return Epoch(
-            compiled_step(stage),
-            hyperparameters,
-            _slots_from_codes(config, network, samples, fetch()) if starts else None,
-        )
+        new_state = None
+        if memory_epochs and number == memory_epochs[0] and config.memory.start == "kmeans":
+            new_state = _with_kmeans_slots(current_state(), network, samples, config.seed)
+        return Epoch(compiled_step(stage.network), settings, new_state)
 
-    variables = loop.run(state, plan, config.num_epochs, checkpoints, config.checkpoint_seconds).variables
-    _check_spread(network, variables, some_of(samples, _PROBE, config.seed))
-    return variables
+    state = loop.run(state, plan, config.num_epochs, checkpoints, interval=config.checkpoint_seconds)
+    _check_not_collapsed(network, state.variables, some_of(samples, _COLLAPSE_CHECK_SAMPLES, config.seed))
+    return state.variables

@@ -1,10 +1,10 @@
-"""Data parallelism over the devices. Only this module knows about `jax.pmap`."""
+"""Data parallelism over the devices. Only this module calls `jax.pmap`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from itertools import cycle, islice
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,52 +15,61 @@ from anomaly_jax.parallel.prefetch import prefetch
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
+Device: TypeAlias = Any
+"""A `jax.Device`. JAX publishes no type for it that a type checker can read."""
 
-_AXIS = "devices"
-
-
-def pmap(step: Callable[..., Any], donate: bool = True) -> Callable[..., Any]:
-    """Compiles `step` to run on every device. With `donate`, its result may overwrite its first argument."""
-    return jax.pmap(step, axis_name=_AXIS, donate_argnums=(0,) if donate else ())
+AXIS_NAME = "devices"
+"""The name of the axis of devices inside `pmap`."""
 
 
-def in_place(update: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `pmap`, for an elementwise update of large arrays, which `pmap` would copy on a CPU."""
+def pmap(step: Callable[..., Result], *, donate: bool = True) -> Callable[..., Result]:
+    """Compiles a function to run on every device.
+
+    Args:
+        step: a pure function of one device's data.
+        donate: whether the result may overwrite the first argument, which then cannot be used again.
+
+    Returns:
+        A function whose arguments and results have a leading axis of devices.
+    """
+    return jax.pmap(step, axis_name=AXIS_NAME, donate_argnums=(0,) if donate else ())
+
+
+def in_place(update: Callable[..., Result]) -> Callable[..., Result]:
+    """Like `pmap`, for an elementwise update that overwrites its first argument.
+
+    On a CPU, `pmap` would copy the arrays first, which is slow when they are large.
+    """
     return jax.jit(jax.vmap(update), donate_argnums=0)
 
 
 def psum(tree: Tree) -> Tree:
-    """Inside a parallel step: the sum over devices."""
+    """Inside `pmap`, returns the sum over the devices."""
     # On a CPU, XLA would copy every array even for a sum over one device.
-    return jax.lax.psum(tree, _AXIS) if jax.lax.axis_size(_AXIS) > 1 else tree
-
-
-def pmean(x: Array) -> Array:
-    """Inside a parallel step: the mean over devices."""
-    return psum(x) / jax.lax.axis_size(_AXIS)
+    return jax.lax.psum(tree, AXIS_NAME) if jax.lax.axis_size(AXIS_NAME) > 1 else tree
 
 
 def all_gather(tree: Tree) -> Tree:
-    """Inside a parallel step: every device's share of a batch, joined in order."""
-    return jax.lax.all_gather(tree, _AXIS, tiled=True)
+    """Inside `pmap`, returns the whole batch: the parts of all devices, joined in order."""
+    return jax.lax.all_gather(tree, AXIS_NAME, tiled=True)
 
 
 @jax.pmap
-def _place(tree: Tree) -> Tree:
+def _put_on_devices(tree: Tree) -> Tree:
     return tree
 
 
 def replicate(tree: Tree) -> Tree:
-    """A copy of `tree` on every device."""
+    """Copies `tree` to every local device. Its arrays get a leading axis of devices."""
     count = jax.local_device_count()
-    return _place(jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree))
+    return _put_on_devices(jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree))
 
 
 def unreplicate(tree: Tree) -> Tree:
-    """One device's copy of `tree`, in NumPy."""
+    """Returns the first device's copy of a replicated tree, as NumPy arrays."""
 
     def first(x: Array) -> np.ndarray:
-        # Depending on JAX's version, a device's part has no axis of devices, or one of any length.
+        # Whether a device's part keeps the axis of devices depends on the version of JAX.
         part = np.array(x.addressable_data(0))
         return part[0, ...] if part.ndim == x.ndim else part
 
@@ -68,57 +77,77 @@ def unreplicate(tree: Tree) -> Tree:
 
 
 def own_positions(batch_size: int) -> np.ndarray:
-    """This host's places in a batch that is padded until the devices of all hosts divide it."""
+    """Returns the positions in a batch that this host works on.
+
+    The batch is first padded to a multiple of the number of devices, so a position can lie past its end.
+    """
     padded = batch_size + -batch_size % jax.device_count()
     return np.arange(padded).reshape(jax.process_count(), -1)[jax.process_index()]
 
 
 def shard(batch: Tree) -> Tree:
-    """Splits this host's share of a batch between its devices."""
+    """Splits this host's part of a batch between its devices. The arrays get a leading axis of devices."""
     return jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
 
 
-def _chosen() -> Any:
+def _thread_device() -> Device | None:
     return jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
-def available() -> list[Any]:
-    """The local devices, unless this thread was given one."""
-    return [_chosen()] if _chosen() else jax.local_devices()
+def available() -> list[Device]:
+    """Returns the local devices, or only this thread's device if it was given one."""
+    return [_thread_device()] if _thread_device() else jax.local_devices()
 
 
 def map_over_devices(function: Callable[[Tree], Result], items: Iterable[Tree]) -> Iterator[Result]:
-    """`map`, in order, with the local devices taking the items in turn, each in a thread."""
-    if len(places := available()) == 1:
+    """Like `map`, but the local devices take the items in turn, each in its own thread.
+
+    Args:
+        function: runs with one of the devices as JAX's default device.
+        items: they are read only shortly before they are needed.
+
+    Returns:
+        The results, in the order of the items.
+    """
+    local = available()
+    if len(local) == 1:
         return map(function, items)
 
-    def call(turn: tuple[Any, Tree]) -> Result:
-        with jax.default_device(turn[0]):
-            return function(turn[1])
+    def call(task: tuple[Device, Tree]) -> Result:
+        device, item = task
+        with jax.default_device(device):
+            return function(item)
 
-    return prefetch(call, zip(cycle(places), items), len(places))
+    return prefetch(call, zip(cycle(local), items), workers=len(local))
 
 
 def map_overlapped(function: Callable[[Tree], Result], items: Iterable[Tree]) -> Iterator[Result]:
     """Like `map_over_devices`, but a single device gets two items at a time, which keeps it busy."""
-    if len(available()) > 1 or _chosen():
+    if len(available()) > 1 or _thread_device():
         yield from map_over_devices(function, items)
     else:
         rest = iter(items)
-        # The first compiles what the others need.
+        # The first item runs alone, so that two threads do not compile the same program.
         yield from map(function, islice(rest, 1))
-        yield from prefetch(function, rest, 2)
+        yield from prefetch(function, rest, workers=2)
 
 
 def per_device(make: Callable[..., Tree]) -> Callable[..., Tree]:
-    """Keeps the arrays that `make` gives for its arguments on each device that asks for them."""
+    """Caches a function's arrays on each device that uses them.
+
+    Args:
+        make: returns a tree of arrays. Its arguments must be hashable.
+
+    Returns:
+        A function with the same arguments, which returns the arrays on the calling thread's device.
+    """
 
     @cache
-    def placed(_device: Any, *args: Any) -> Tree:
+    def on_device(_device: Device | None, *args: Hashable) -> Tree:
         with jax.ensure_compile_time_eval():
             return jax.device_put(make(*args))
 
-    return lambda *args: placed(_chosen(), *args)
+    return lambda *args: on_device(_thread_device(), *args)
 
 
 def is_traced(tree: object) -> bool:

@@ -14,7 +14,16 @@ _WORKERS = max(2, min(8, os.cpu_count() or 1))
 
 
 def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int = _WORKERS) -> Iterator[U]:
-    """`map` in threads, in order, holding at most `workers + 1` results at a time."""
+    """Like `map`, but threads compute the next results before they are needed.
+
+    Args:
+        function: is called once for each item.
+        items: they are read in the caller's thread.
+        workers: the number of threads. At most `workers + 1` results are held at a time.
+
+    Yields:
+        The results, in the order of the items.
+    """
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
@@ -26,7 +35,7 @@ def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int = _WOR
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Lists of `size` items; the last may be shorter."""
+    """Yields lists of `size` items. The last list may be shorter."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch

@@ -1,4 +1,4 @@
-"""TensorBoard's curves of the loss terms, for the runs that ask for them."""
+"""Writes the loss terms for TensorBoard, if a run asks for it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,23 +7,35 @@ from pathlib import Path
 
 FOLDER = "tensorboard"
 
-_wanted = ContextVar("curves", default=False)
+_enabled = ContextVar("tensorboard", default=False)
 
 
 @contextmanager
 def recording(wanted: bool) -> Iterator[None]:
-    """Whether training writes curves meanwhile. It is no setting of a config, as it changes no model."""
-    token = _wanted.set(wanted)
+    """Turns TensorBoard logging on or off inside a `with` block.
+
+    This is not a setting in the config, because it does not change the model.
+    """
+    token = _enabled.set(wanted)
     try:
         yield
     finally:
-        _wanted.reset(token)
+        _enabled.reset(token)
 
 
 @contextmanager
 def writer(workdir: Path | None, first_epoch: int) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    """Gives a function that records an epoch's terms. Those that a killed run left after it are dropped."""
-    if workdir is None or not _wanted.get():
+    """Opens the TensorBoard log of a run.
+
+    Args:
+        workdir: the run's folder, or None to write nothing.
+        first_epoch: the first epoch that will be recorded. If an interrupted run logged this epoch or
+            later ones, those entries are dropped.
+
+    Yields:
+        A function that records the loss terms of an epoch.
+    """
+    if workdir is None or not _enabled.get():
         yield lambda epoch, terms: None
         return
     from tensorboardX import SummaryWriter  # slow to import

@@ -1,9 +1,7 @@
-"""The three parts together: z = encoder(x), logits = estimator(z), x̂ = decoder(memory(z))."""
+"""CMAN's whole network: z = encoder(x), logits = estimator(z) and x̂ = decoder(memory(z))."""
 
-import math
-from functools import cache, reduce
-from operator import getitem
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,89 +9,120 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cman_jax.losses import autoregression_loss, entropy_loss
+from cman_jax.initialisers import init_with_numpy
+from cman_jax.losses import autoregression_loss, entropy_loss, reconstruction_loss
 from cman_jax.masked import Estimator
 from cman_jax.memory import Memory
-from cman_jax.network.autoencoder import Decoder, Encoder
+from cman_jax.network.autoencoder import AutoencoderSpec, Decoder, Encoder
 
-Variables = dict[str, Any]
-"""Flax's collections of each part, by the part's name."""
+ArrayTree: TypeAlias = "Array | np.ndarray | Mapping[str, ArrayTree]"
+
+Variables = dict[str, dict[str, ArrayTree]]
+"""A network's arrays. A saved model holds them by part and then by collection, as in
+`variables["encoder"]["params"]`. Flax has the opposite order, and `swap_levels` converts between the two."""
 
 
 class Outputs(NamedTuple):
-    """What the network makes of a batch. A part that was not used leaves its loss at zero."""
+    """The network's results for a batch. Those of a clip have a time axis after the batch axis.
+
+    Attributes:
+        z: the codes.
+        recalled: the codes as the memory rebuilds them, or `z` if there is no memory.
+        x_hat: the reconstructed samples.
+        logits: the estimator's distribution for each value of a code, or None if there is no estimator.
+        weights: the weight of each memory slot, or None if there is no memory.
+    """
 
     z: Float[Array, "n ... code"]
     recalled: Float[Array, "n ... code"]
     x_hat: Float[Array, "n ..."]
-    density: Float[Array, " n"]
-    entropy: Float[Array, " n"]
+    logits: Float[Array, "n ... code bins"] | None
     weights: Float[Array, "n ... slots"] | None
 
 
-class Network(NamedTuple):
-    """Without the memory this is LSA, without the estimator MemAE, and without both an autoencoder."""
+class CmanNetwork(nn.Module, kw_only=True):
+    """An autoencoder with a density estimator on its codes, and a memory before its decoder.
 
-    encoder: Encoder
-    decoder: Decoder
+    Without the memory this is LSA, without the estimator it is MemAE, and without both a plain autoencoder.
+
+    Attributes:
+        autoencoder: the sizes of the encoder and the decoder.
+        estimator: the density estimator, or None. For clips, it needs `temporal=True`.
+        memory: the memory, or None.
+        freeze_encoder: if true, the encoder gets no gradient, and its batch statistics do not change.
+            The paper's second training step needs this.
+        dtype: the precision of the autoencoder's products, "float32" or "bfloat16".
+        axis_name: inside `jax.pmap`, the name of the axis of devices. The batch norms then take their
+            statistics over all devices.
+    """
+
+    autoencoder: AutoencoderSpec
     estimator: Estimator | None
     memory: Memory | None
+    freeze_encoder: bool = False
+    dtype: str = "float32"
+    axis_name: str | None = None
 
-    @property
-    def parts(self) -> dict[str, nn.Module]:
-        return {name: part for name, part in self._asdict().items() if part is not None}
+    @nn.compact
+    def __call__(self, x: Float[Array, "n ..."], *, training: bool = False) -> Outputs:
+        """Encodes a batch and reconstructs it.
 
-    def init(self, seed: int) -> Variables:
-        """PyTorch's starting values, which the published settings assume, and slots uniform from 0 to 1.
+        Args:
+            x: samples of the shape `autoencoder.sample_shape`.
+            training: whether the batch norms use this batch's statistics and update their running ones.
+                If true, call `apply` with `mutable="batch_stats"`.
 
-        NumPy draws them, as compiling a hundred of JAX's random draws takes half a minute on a CPU.
+        Returns:
+            Everything that the losses need.
         """
-        random = np.random.default_rng(seed)
-
-        def draw(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-            name = path[-1].key
-            layer = reduce(getitem, [step.key for step in path[:-1]], shapes)
-            if name in ("bias", "batches", "mean", "scale", "variance"):
-                return np.full(leaf.shape, name in ("scale", "variance"), np.float32)
-            values = random.random(leaf.shape, np.float32)
-            outputs = layer["bias"].size if "bias" in layer else leaf.shape[-1]
-            fan_in = sum(x.size for x in layer.values() if getattr(x, "ndim", 0) > 1) / outputs
-            return values if name == "slots" else (2 * values - 1) / math.sqrt(fan_in)
-
-        shapes = _shapes(self)
-        return jax.tree.map_with_path(draw, shapes)
-
-    def apply(
-        self, variables: Variables, x: Float[Array, "n ..."], training: tuple[str, ...] = ()
-    ) -> tuple[Outputs, Variables]:
-        """The outputs, and the variables with new batch statistics for the parts in `training`."""
-        variables = dict(variables)
-
-        def run(name: str, inputs: Array) -> Any:
-            result, changed = self.parts[name].apply(
-                variables[name], inputs, name in training, mutable="batch_stats"
-            )
-            variables[name] = {**variables[name], **changed}
-            return result
-
-        recalled = z = run("encoder", x)
-        density = entropy = jnp.zeros(len(x))
-        weights = None
-        if self.estimator:
-            logits: Any = self.estimator.apply(variables["estimator"], z)
-            density = autoregression_loss(logits, z).reshape(len(x), -1).sum(axis=1)
-        if self.memory:
-            recalled, weights = self.memory.apply(variables["memory"], z)  # type: ignore[assignment]
-            entropy = entropy_loss(weights).reshape(len(x), -1).sum(axis=1)  # type: ignore[arg-type]
-        return Outputs(z, recalled, run("decoder", recalled), density, entropy, weights), variables
+        encoder = Encoder(spec=self.autoencoder, dtype=self.dtype, axis_name=self.axis_name, name="encoder")
+        decoder = Decoder(spec=self.autoencoder, dtype=self.dtype, axis_name=self.axis_name, name="decoder")
+        z = jax.lax.stop_gradient(encoder(x)) if self.freeze_encoder else encoder(x, training=training)
+        logits = self.estimator(z) if self.estimator else None
+        recalled, weights = self.memory(z) if self.memory else (z, None)
+        return Outputs(z, recalled, decoder(recalled, training=training), logits, weights)
 
 
-@cache
-def _shapes(network: Network) -> Variables:
-    key = jax.random.key(0)
-    x = jax.ShapeDtypeStruct((1, *network.encoder.layout.shape), np.float32)
-    z, encoder = jax.eval_shape(network.encoder.init_with_output, key, x)
-    rest = {
-        name: jax.eval_shape(part.init, key, z) for name, part in network.parts.items() if name != "encoder"
-    }
-    return {"encoder": encoder, **rest}
+def loss_terms(x: Float[Array, "n ..."], outputs: Outputs) -> dict[str, Float[Array, " n"]]:
+    """The unweighted losses of each sample. Those of a clip are summed over its time steps.
+
+    Args:
+        x: the samples that the network should reconstruct.
+        outputs: the network's results.
+
+    Returns:
+        "reconstruction", "density" if the network has an estimator, and "entropy" if it has a memory.
+    """
+    terms = {"reconstruction": reconstruction_loss(x, outputs.x_hat)}
+    if outputs.logits is not None:
+        terms["density"] = autoregression_loss(outputs.logits, outputs.z).reshape(len(x), -1).sum(axis=1)
+    if outputs.weights is not None:
+        terms["entropy"] = entropy_loss(outputs.weights).reshape(len(x), -1).sum(axis=1)
+    return terms
+
+
+def swap_levels(variables: Mapping[str, Mapping[str, ArrayTree]]) -> Variables:
+    """Converts variables from a saved model's order to Flax's order, or back.
+
+    >>> swap_levels({"encoder": {"params": 1}, "memory": {"params": 2}})
+    {'params': {'encoder': 1, 'memory': 2}}
+    """
+    swapped: Variables = {}
+    for outer, children in variables.items():
+        for inner, tree in children.items():
+            swapped.setdefault(inner, {})[outer] = tree
+    return swapped
+
+
+def initial_variables(network: CmanNetwork, seed: int) -> Variables:
+    """A faster `network.init`, with the same distributions.
+
+    Args:
+        network: the network.
+        seed: decides the random values.
+
+    Returns:
+        NumPy arrays, in the order of a saved model.
+    """
+    shape = (1, *network.autoencoder.sample_shape)
+    return init_with_numpy(lambda key: swap_levels(network.init(key, jnp.zeros(shape))), seed)

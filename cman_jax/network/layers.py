@@ -1,119 +1,93 @@
-"""Layers over clips whose time steps are folded into their channels: (n, height, width, time × channel).
-
-An image is a clip of one step. A convolution of any stride, over space and time, transposed or not,
-then becomes a plain 2D one with many channels, which is the only kind that a CPU runs well.
-"""
+"""The autoencoder's layers: thin Flax modules over the fast functions in `anomaly_jax.ops`."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from anomaly_jax.ops.convolution import Padding, conv2d_same
-from anomaly_jax.parallel import devices
-
-Folded = Float[Array, "n h w time_channel"]
-
-_MOMENTUM, _EPSILON = 0.9, 1e-5
+from anomaly_jax.ops.batch_norm import batch_norm, batch_statistics
+from anomaly_jax.ops.folded_convolution import FoldedClips, folded_conv3d
+from anomaly_jax.ops.precision import matmul
+from cman_jax.initialisers import ones, pytorch_uniform, zeros
 
 
-def _taps(sources: np.ndarray, targets: np.ndarray, size: int, stride: int, transposed: bool) -> np.ndarray:
-    """The index of the kernel's tap that joins each source to each target, or `size` where none does."""
-    sources = sources[..., None]
-    tap = (targets - stride * sources if transposed else sources - stride * targets) + size // 2
-    return np.where((tap >= 0) & (tap < size), tap, size)
-
-
-def _space_taps(size: int, stride: int, transposed: bool) -> tuple[np.ndarray, Padding]:
-    """By offset, input phase and output phase. The finer side's pixels are grouped `stride` at a time."""
-    offsets = np.arange(-size, size + 1)
-    phases_in, phases_out = (1, stride) if transposed else (stride, 1)
-    taps = _taps(
-        phases_in * offsets[:, None] + np.arange(phases_in), np.arange(phases_out), size, stride, transposed
-    )
-    used = (taps < size).any(axis=(1, 2))
-    return taps[used], (-int(offsets[used][0]), int(offsets[used][-1]))
-
-
-def _to_channels(x: Array, stride: int) -> Array:
-    x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % stride), (0, -x.shape[2] % stride), (0, 0)))
-    n, height, width = len(x), x.shape[1] // stride, x.shape[2] // stride
-    return x.reshape(n, height, stride, width, -1).swapaxes(2, 3).reshape(n, height, width, -1)
-
-
-def _to_space(x: Array, stride: int) -> Array:
-    n, height, width, _ = x.shape
-    return (
-        x.reshape(n, height, width, stride, -1).swapaxes(2, 3).reshape(n, height * stride, width * stride, -1)
-    )
-
-
-class Conv(nn.Module):
-    """A convolution without a bias, padded by half its size. If transposed, its strides enlarge.
+class Dense(nn.Module, kw_only=True):
+    """A dense layer with a float32 result.
 
     Attributes:
-        size: the kernel's length in time and its side. An even length is causal: it lacks the future tap.
-        steps: the input's time steps.
-        strides: in time and in space.
+        features: the number of outputs.
+        use_bias: whether to add a bias.
+        dtype: the precision of the product, "float32" or "bfloat16".
     """
 
     features: int
-    size: tuple[int, int]
-    steps: int = 1
+    use_bias: bool = True
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        kernel = self.param("kernel", pytorch_uniform(fan_in=x.shape[-1]), (x.shape[-1], self.features))
+        y = matmul(x, kernel, self.dtype)
+        if self.use_bias:
+            y += self.param("bias", zeros, (self.features,))
+        return y
+
+
+class Conv(nn.Module, kw_only=True):
+    """A convolution over time and space without a bias. See `folded_conv3d`.
+
+    Attributes:
+        features: the number of output channels for each time step.
+        kernel_size: the kernel's length in time and its side in space.
+        time_steps: how many time steps are folded into the input's channels.
+        strides: the stride in time and the stride in space.
+        transposed: if true, the strides make the output larger instead of smaller.
+        dtype: the precision of the products, "float32" or "bfloat16".
+    """
+
+    features: int
+    kernel_size: tuple[int, int]
+    time_steps: int = 1
     strides: tuple[int, int] = (1, 1)
     transposed: bool = False
     dtype: str = "float32"
 
     @nn.compact
-    def __call__(self, x: Folded) -> Folded:
-        length, side = self.size
-        pace, stride = self.strides
-        channels = x.shape[-1] // self.steps
-        shape = length, side, side, channels, self.features
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        new_steps = self.steps * pace if self.transposed else -(-self.steps // pace)
-        time = _taps(np.arange(self.steps), np.arange(new_steps), length, pace, self.transposed)
-        space, padding = _space_taps(side, stride, self.transposed)
-        # Axes: the offset in rows and columns; the input's two phases and time; the same of the output.
-        index = (
-            time[None, None, None, None, :, None, None, :],
-            space[:, None, :, None, None, :, None, None],
-            space[None, :, None, :, None, None, :, None],
-        )
-        folded = jnp.moveaxis(jnp.pad(kernel, [(0, 1)] * 3 + [(0, 0)] * 2)[index], -2, 5)
-        x = x if self.transposed else _to_channels(x, stride)
-        y = conv2d_same(x, folded.reshape(len(space), len(space), x.shape[-1], -1), padding, self.dtype)
-        return _to_space(y, stride) if self.transposed else y
+    def __call__(self, x: FoldedClips) -> FoldedClips:
+        length, side = self.kernel_size
+        channels = x.shape[-1] // self.time_steps
+        init = pytorch_uniform(fan_in=length * side * side * channels)
+        kernel = self.param("kernel", init, (length, side, side, channels, self.features))
+        return folded_conv3d(x, kernel, strides=self.strides, transposed=self.transposed, dtype=self.dtype)
 
 
-class BatchNorm(nn.Module):
-    """Normalises each channel over all time steps, and while training over the batch of all devices.
+class BatchNorm(nn.Module, kw_only=True):
+    """Batch normalisation that pools all time steps of a channel.
 
-    Flax's would need the few channels on an axis of their own, which a CPU cannot vectorise.
+    Attributes:
+        time_steps: how many time steps are folded into the input's channels.
+        momentum: the share of the running statistics that each training batch leaves as it is.
+        axis_name: inside `jax.pmap`, the name of the axis of devices that share the batch.
     """
 
-    steps: int = 1
+    time_steps: int = 1
+    momentum: float = 0.9
+    axis_name: str | None = None
 
     @nn.compact
-    def __call__(self, x: Folded, training: bool) -> Folded:
-        channels = x.shape[-1] // self.steps
-        running = [
-            self.variable("batch_stats", name, start, channels)
-            for name, start in (("mean", jnp.zeros), ("variance", jnp.ones))
-        ]
-        batches = self.variable("batch_stats", "batches", jnp.zeros, ())
-        mean, variance = (moment.value for moment in running)
-        if training:
-            rows = x.reshape(-1, x.shape[-1])
-            sums = jnp.stack([rows.mean(axis=0), jnp.square(rows).mean(axis=0)])
-            mean, square = devices.pmean(sums.reshape(2, self.steps, channels).mean(axis=1))
-            variance = jnp.maximum(square - mean**2, 0)
-            # Until there have been ten batches, their plain mean leaves no trace of the starting values.
-            share = jnp.maximum(1 - _MOMENTUM, 1 / (batches.value + 1))
+    def __call__(self, x: Float[Array, "... c"], *, training: bool = False) -> Float[Array, "... c"]:
+        shape = (x.shape[-1] // self.time_steps,)
+        scale = self.param("scale", ones, shape)
+        bias = self.param("bias", zeros, shape)
+        # Running statistics need no random key.
+        running_mean = self.variable("batch_stats", "mean", zeros, None, shape)
+        running_variance = self.variable("batch_stats", "variance", ones, None, shape)
+        batches = self.variable("batch_stats", "batches", zeros, None, ())
+        mean, variance = running_mean.value, running_variance.value
+        if training and not self.is_initializing():
+            mean, variance = batch_statistics(x, time_steps=self.time_steps, axis_name=self.axis_name)
+            # The first batches get a plain average, so that the initial values leave no trace.
+            share = jnp.maximum(1 - self.momentum, 1 / (batches.value + 1))
+            running_mean.value += share * (mean - running_mean.value)
+            running_variance.value += share * (variance - running_variance.value)
             batches.value += 1
-            for moment, new in zip(running, (mean, variance), strict=True):
-                moment.value += share * (new - moment.value)
-        gain = self.param("scale", nn.initializers.ones, (channels,)) * jax.lax.rsqrt(variance + _EPSILON)
-        shift = self.param("bias", nn.initializers.zeros, (channels,)) - mean * gain
-        return x * jnp.tile(gain, self.steps) + jnp.tile(shift, self.steps)
+        return batch_norm(x, mean=mean, variance=variance, scale=scale, bias=bias)

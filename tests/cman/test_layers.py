@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -71,7 +73,10 @@ def test_an_unknown_mask_is_refused():
     ],
 )
 def test_a_folded_convolution_is_the_3d_one(size, strides, transposed):
-    clip, layer = normal(2, 7, 6, 4, 3), Conv(5, size, 4, strides, transposed)
+    clip, layer = (
+        normal(2, 7, 6, 4, 3),
+        Conv(features=5, kernel_size=size, time_steps=4, strides=strides, transposed=transposed),
+    )
     folded = clip.reshape(2, 7, 6, -1)
     variables = random_variables(layer, folded)
     kernel, sizes, steps = (
@@ -93,18 +98,19 @@ def test_a_folded_convolution_is_the_3d_one(size, strides, transposed):
     np.testing.assert_allclose(result, expected.reshape(*expected.shape[:3], -1), atol=1e-4)
 
 
-def test_batch_norm_pools_time_steps_and_forgets_its_starting_values_at_once():
-    x, layer = 3 + 0.1 * normal(8, 2, 2, 4, 3), BatchNorm(steps=4)
+@pytest.mark.parametrize("axis_name", [None, devices.AXIS_NAME])
+def test_batch_norm_pools_time_steps_and_forgets_its_starting_values_at_once(axis_name):
+    x, layer = 3 + 0.1 * normal(8, 2, 2, 4, 3), BatchNorm(time_steps=4, axis_name=axis_name)
     folded = x.reshape(8, 2, 2, -1)
-    variables = layer.init(KEY, folded, False)
-    step = devices.pmap(
-        lambda variables, x: layer.apply(variables, x, True, mutable="batch_stats"), donate=False
-    )
-    _, changed = devices.unreplicate(step(devices.replicate(variables), devices.shard(folded)))
+    variables = layer.init(KEY, folded, training=True)
+    step = partial(layer.apply, training=True, mutable="batch_stats")
+    if axis_name:
+        outputs = devices.pmap(step, donate=False)(devices.replicate(variables), devices.shard(folded))
+        _, changed = devices.unreplicate(outputs)
+    else:
+        _, changed = jax.jit(step)(variables, folded)
     expected = (x - x.mean((0, 1, 2, 3))) / np.sqrt(x.var((0, 1, 2, 3)) + 1e-5)
-    np.testing.assert_allclose(
-        layer.apply(variables | changed, folded, False).reshape(x.shape), expected, atol=0.01
-    )
+    np.testing.assert_allclose(layer.apply(variables | changed, folded).reshape(x.shape), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("addressing", ["dot", "cosine", "centred"])

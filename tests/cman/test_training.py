@@ -9,11 +9,13 @@ from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
 from anomaly_jax.parallel import devices
 from anomaly_jax.training.checkpoints import Checkpoints
-from cman_jax.api import METHOD
 from cman_jax.building import build
 from cman_jax.core import held_out_samples
 from cman_jax.fitting import fit_network, schedule
-from cman_jax.network.step import Hyperparameters, compiled_step, initial_state
+from cman_jax.network import Encoder, loss_terms
+from cman_jax.network.cman import initial_variables, swap_levels
+from cman_jax.network.step import Hyperparameters, compiled_step, initial_state, trained_parts
+from cman_jax.settings import SCHEMA
 from tests.support import ROOT, python
 
 SAMPLES = np.random.default_rng(0).standard_normal((21, 6), np.float32)
@@ -52,7 +54,7 @@ def same(a, b):
 )
 def test_each_schedule_trains_its_parts(changes, expected):
     config = tiny(**changes)
-    assert [set(phase.stage.trained) for phase in schedule(config, build(config, (6,)))] == expected
+    assert [set(trained_parts(stage.network)) for stage in schedule(config, build(config, (6,)))] == expected
 
 
 def test_the_second_step_leaves_the_frozen_parts_bit_identical(tmp_path):
@@ -82,7 +84,7 @@ def test_a_run_resumes_exactly_from_either_step(tmp_path, monkeypatch):
 def recalled_on_these_devices():
     config = tiny()
     variables = fit_network(config, SAMPLES, None)
-    return build(config, (6,)).apply(variables, SAMPLES)[0].x_hat.ravel().tolist()
+    return build(config, (6,)).apply(swap_levels(variables), SAMPLES).x_hat.ravel().tolist()
 
 
 def test_two_devices_learn_what_one_does():
@@ -107,7 +109,7 @@ def test_a_broken_run_says_so(samples, changes, cause):
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("configs/cman_*.py"))])
 def test_every_config_is_valid(name):
-    assert METHOD.configure(name, {}).num_epochs > 1
+    assert SCHEMA.configure(name, {}).num_epochs > 1
 
 
 @pytest.mark.parametrize(
@@ -122,8 +124,8 @@ def test_every_config_is_valid(name):
 )
 def test_the_published_networks_have_their_shapes(name, shape, code, grid):
     network = build(load_config(name), shape)
-    variables = network.init(0)
-    outputs, _ = jax.eval_shape(network.apply, variables, np.zeros((2, *shape), np.float32))
+    variables = initial_variables(network, 0)
+    outputs = jax.eval_shape(network.apply, swap_levels(variables), np.zeros((2, *shape), np.float32))
     assert (outputs.z.shape, outputs.x_hat.shape) == ((2, *code), (2, *shape))
     assert variables["decoder"]["params"]["grid"]["kernel"].shape[1] == grid
 
@@ -132,7 +134,8 @@ def test_a_clips_code_comes_from_its_own_and_earlier_frames():
     network = build(load_config("cman_ped2", {"precision": "float32"}), (8, 32, 32, 1))
     clips = np.random.default_rng(0).random((1, 8, 32, 32, 1), np.float32).repeat(9, axis=0)
     clips[np.arange(1, 9), np.arange(8)] += 100
-    z = np.asarray(jax.jit(network.encoder.apply)(network.init(0)["encoder"], clips))
+    encoder = Encoder(spec=network.autoencoder)
+    z = np.asarray(jax.jit(encoder.apply)(initial_variables(network, 0)["encoder"], clips))
     assert (z[1:] != z[0]).any(axis=-1).T.tolist() == [[True] + [False] * 7, [True] * 5 + [False] * 3]
 
 
@@ -143,7 +146,7 @@ def test_the_step_lowers_for_accelerators(platform, monkeypatch):
     network = build(config, (8, 8, 1))
     batch = (np.zeros((4, 8, 8, 1), np.float16), np.arange(4)), np.ones(4, np.float32)
     fixed = devices.replicate((initial_state(network, 0), Hyperparameters(0, 0.1, 0.1, 0.1, 0.5, 0.1, 0, 9)))
-    step = compiled_step(schedule(config, network)[0].stage)
+    step = compiled_step(schedule(config, network)[0].network)
     lowered = jax.jit(step).trace(*fixed, *devices.shard(batch)).lower(lowering_platforms=(platform,))
     assert "stablehlo.convolution" in lowered.as_text()
 
@@ -160,7 +163,7 @@ def test_the_step_lowers_for_accelerators(platform, monkeypatch):
 )
 def test_a_bad_setting_is_named(changes, cause):
     with pytest.raises(UserError, match=cause):
-        METHOD.configure("cman_mnist", changes)
+        SCHEMA.configure("cman_mnist", changes)
 
 
 def test_an_input_that_the_strides_do_not_divide_is_refused():
@@ -171,14 +174,15 @@ def test_an_input_that_the_strides_do_not_divide_is_refused():
 def test_a_step_is_adam_on_the_papers_loss():
     config, x = tiny(schedule="one_step"), SAMPLES[:8]
     network = build(config, (6,))
-    start, stage = initial_state(network, 0), schedule(config, network)[0].stage
+    start = initial_state(network, 0)
 
     def loss(params):
         variables = {name: start.variables[name] | {"params": params[name]} for name in params}
-        out, _ = network.apply(variables, x, stage.trained)
-        return (((x - out.x_hat) ** 2).sum(1) + 0.3 * out.density + 0.2 * out.entropy).mean()
+        out, _ = network.apply(swap_levels(variables), x, training=True, mutable="batch_stats")
+        terms = loss_terms(x, out)
+        return (((x - out.x_hat) ** 2).sum(1) + 0.3 * terms["density"] + 0.2 * terms["entropy"]).mean()
 
-    gradient = devices.pmap(lambda params: jax.grad(loss)(params))
+    gradient = jax.jit(jax.grad(loss))
     params = {name: part["params"] for name, part in start.variables.items()}
     adam = optax.adam(optax.cosine_decay_schedule(0.01, 4), b1=0.5)
     moments, (state, hyperparameters) = (
@@ -186,9 +190,9 @@ def test_a_step_is_adam_on_the_papers_loss():
         devices.replicate((start, Hyperparameters(0, 0.0, 0.3, 0.2, 0.5, 0.01, 0, 4))),
     )
     for _ in range(3):
-        updates, moments = adam.update(devices.unreplicate(gradient(devices.replicate(params))), moments)
+        updates, moments = adam.update(gradient(params), moments)
         params = optax.apply_updates(params, updates)
-        state, _ = compiled_step(stage)(
+        state, _ = compiled_step(network)(
             state, hyperparameters, *devices.shard(((x, np.arange(8)), np.ones(8, np.float32)))
         )
     for name, part in devices.unreplicate(state).variables.items():

@@ -17,8 +17,8 @@ def test_the_fast_form_has_the_native_values_and_gradients(padding, shape):
     )
 
     def run(dtype):
-        y, weighted_error = jax.vjp(lambda *args: conv2d_same(*args, padding, dtype), x, kernel)
-        return y, *weighted_error(cotangent)
+        y, backward = jax.vjp(lambda *args: conv2d_same(*args, padding, dtype), x, kernel)
+        return y, *backward(cotangent)
 
     for fast, native in zip(
         *(jax.jit(run, static_argnums=0)(t) for t in ("bfloat16", "float32")), strict=True
