@@ -92,7 +92,7 @@ class Checkpoints:
             return self._manager.restore(number, args=ocp.args.StandardRestore(like))
         except Exception as error:  # Orbax raises many unrelated types on damaged files
             raise UserError(
-                f"{self._folder}: checkpoint {number} is damaged; delete this folder to train from the beginning"
+                f"{self._folder}: checkpoint {number} is damaged; delete this folder to start again"
             ) from error
 
     def restore(self, number: int, like: PyTree = None) -> PyTree:
