@@ -20,6 +20,7 @@ from anomaly_jax.training.loop import Loop, Step
 from benchmarks.timing import CMAN_BATCH, EPOCH_IMAGES, Work
 from cman_jax.building import build
 from cman_jax.fitting import schedule
+from cman_jax.network.cman import initial_variables
 from cman_jax.network.step import Hyperparameters, compiled_step, initial_state
 from cman_jax.scoring import Scorer
 from rdcfa_jax.feature_cache import ImageToRead, cache_features, feature_records
@@ -88,13 +89,13 @@ def cman_step(name: str) -> dict[str, Work]:
     network = build(config, SHAPES[name])
     hyperparameters = Hyperparameters(0, 0.025, 0.1, 0, 0.5, 2e-4, 0, 10**6)
     loop = Loop(lambda indices: (x[indices], indices), len(x), CMAN_BATCH, seed=0)
-    step = compiled_step(schedule(config, network)[0].stage)
+    step = compiled_step(schedule(config, network)[0].network)
     return _epochs(loop, step, initial_state(network, seed=0), hyperparameters, len(x))
 
 
 def cman_scoring(name: str) -> dict[str, Work]:
     network, x = build(load_config(name), SHAPES[name]), _samples(name)
-    return {"ours": Work(partial(Scorer(network, network.init(seed=0)), x), len(x))}
+    return {"ours": Work(partial(Scorer(network, initial_variables(network, seed=0)), x), len(x))}
 
 
 @random_weights()
