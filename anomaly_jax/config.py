@@ -5,7 +5,9 @@ import difflib
 import math
 import os
 import runpy
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -19,8 +21,6 @@ ConfigSource: TypeAlias = str | os.PathLike[str] | ConfigDict
 
 # A wheel holds the configs inside this package, and a checkout beside it.
 _SHIPPED = next(p / "configs" for p in Path(__file__).parents[:2] if (p / "configs").is_dir())
-_CLASS_NAMES = {"normal_classes"}
-"""Text settings that take a whole number too, as many benchmarks number their classes."""
 
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -67,7 +67,8 @@ def _as_text(key: str, value: object) -> str:
         return ""
     if isinstance(value, str | os.PathLike):
         return str(os.fsdecode(value))
-    if key in _CLASS_NAMES and isinstance(value, Integral) and not isinstance(value, bool):
+    # Many benchmarks number their classes.
+    if key.endswith("classes") and isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
     raise UserError(f"config.{key} takes text (a name, or the path of a file or folder), not {_shown(value)}")
 
@@ -88,7 +89,7 @@ def _convert(key: str, value: Any, current: Any) -> Any:
 
 
 def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) -> ConfigDict:
-    """A locked copy of a config.
+    """A copy of a config.
 
     Args:
         source: the name of a shipped config, a Python file with `get_config()`, or a config.
@@ -97,7 +98,7 @@ def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) 
     if not isinstance(source, str | os.PathLike | ConfigDict):
         raise UserError(f"config takes a name, a file or a ConfigDict, not {_shown(source)}")
     base = source if isinstance(source, ConfigDict) else run_config(source, ConfigDict)
-    config = ConfigDict(base.to_dict()).lock()
+    config = ConfigDict(base.to_dict())
     settings = flatten(config)
     for key, value in flatten(changes or {}).items():
         if key not in settings:
@@ -132,3 +133,73 @@ def check_settings(
             require(value in allowed, f"{key} must be one of {', '.join(map(str, allowed))}, not {value!r}")
         elif isinstance(value, int | float):
             require(0 < value < math.inf or (value == 0 and name not in positive), f"{key} cannot be {value}")
+
+
+def _nested(settings: Mapping[str, object]) -> ConfigDict:
+    """The inverse of `flatten`."""
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *groups, name = key.split(".")
+        reduce(lambda node, group: node.setdefault(group, {}), groups, tree)[name] = value
+    return ConfigDict(tree)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The settings of a method, and which of them each of its recipes reads."""
+
+    method: str
+    defaults: Callable[[ConfigDict], ConfigDict]
+    """Every setting that goes with a config's entries. A new one must default to what models did before."""
+    recipe_key: str
+    """The setting that chooses the recipe."""
+    read_only_by: Mapping[str, tuple[str, ...]]
+    """For a setting or a group of them, the recipes that read it. All recipes read the others."""
+    check: Callable[[ConfigDict], None]
+    """Takes every setting, and raises a UserError for one that cannot work."""
+    input_files: Callable[[ConfigDict], Iterable[Path]]
+    """The files, other than the data, whose content decides the model."""
+    terms_package: str
+
+    def _filled(self, config: ConfigDict) -> ConfigDict:
+        return _nested(flatten(self.defaults(config)) | flatten(config))
+
+    def _unread(self, config: ConfigDict) -> set[str]:
+        settings = flatten(config)
+        recipe = settings[self.recipe_key]
+        groups = [group for group, recipes in self.read_only_by.items() if recipe not in recipes]
+        return {key for key in settings if any(f"{key}.".startswith(f"{group}.") for group in groups)}
+
+    def _refuse_unread(self, config: ConfigDict, changed: Iterable[str]) -> None:
+        recipe = f"{self.recipe_key} is '{flatten(config)[self.recipe_key]}'"
+        for key in sorted(self._unread(config).intersection(changed)):
+            raise UserError(f"config.{key} is not a setting of this recipe, in which {recipe}; remove it")
+
+    def complete(self, config: ConfigDict) -> ConfigDict:
+        """Exactly the settings that its recipe reads, with defaults for those that it lacks.
+
+        This also migrates the config of a model that was saved before a setting was added.
+        """
+        filled = self._filled(config)
+        unread = self._unread(filled)
+        result = _nested({key: value for key, value in flatten(filled).items() if key not in unread})
+        result.terms = result.get("terms", {})
+        return result
+
+    def configure(self, source: ConfigSource, changes: Mapping[str, object]) -> ConfigDict:
+        """A user's config, checked and completed.
+
+        Args:
+            source: the name of a shipped config, a config file, or a config.
+            changes: new values by dotted name. One that the recipe would ignore is refused.
+        """
+        given = load_config(source)
+        if given.get("method") != self.method:
+            raise UserError(f"the config's method is {given.get('method')!r}, not {self.method!r}")
+        base, defaults = self._filled(given), flatten(self.defaults(given))
+        config = load_config(base, changes)
+        self.check(config)
+        altered = [key for key, value in flatten(given).items() if value != defaults[key]]
+        self._refuse_unread(base, altered)
+        self._refuse_unread(config, flatten(changes))
+        return self.complete(config).lock()

@@ -125,9 +125,7 @@ def rdcfa_inference(recipe: str) -> dict[str, Work]:
     images = [sample.image for sample in synthetic_parts(8 * len(views), 0, ["gear"]).train]
 
     def call() -> object:
-        return devices.map_batched(
-            model.head.scorer("gear"), [x.grids for x in model.extractor(views)]
-        )
+        return devices.map_batched(model.head.scorer("gear"), [x.grids for x in model.extractor(views)])
 
     return {
         "ours": Work(call, len(views)),

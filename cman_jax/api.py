@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -15,28 +15,27 @@ from anomaly_jax.data.layout.listing import images_under
 from anomaly_jax.data.public.one_class_benchmarks import OneClassBenchmark
 from anomaly_jax.data.sources import Data, named_data, read_benchmark, read_dataset
 from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
-from anomaly_jax.data.video.footage import Footage, read_footage
+from anomaly_jax.data.video.footage import Footage, Videos, read_footage
 from anomaly_jax.data.video.frames import count_video_files
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation.images import Evaluation
-from anomaly_jax.models.base_model import BaseModel
+from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.models.events import events
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.models.saved_model import read_manifest
-from anomaly_jax.training.run import Method, complete, run
+from anomaly_jax.training.images import image_task
+from anomaly_jax.training.run import Task, run
 from anomaly_jax.training.tensorboard import recording
-from cman_jax import settings
-from cman_jax.benchmark import run_benchmark, tasks_of
-from cman_jax.core import CmanModel
+from anomaly_jax.training.videos import video_task
+from cman_jax.benchmark import datasets_of, run_benchmark
+from cman_jax.images import training as image_training
 from cman_jax.images.model import ImageModel
-from cman_jax.images.training import train
-from cman_jax.vectors import VectorModel, fit_vectors
+from cman_jax.settings import SCHEMA, VIDEO
+from cman_jax.vectors import VectorModel, vector_task
+from cman_jax.video import training as video_training
 from cman_jax.video.model import VideoModel
-from cman_jax.video.run import run_video
 
 __all__ = [
     "COMMANDS",
-    "METHOD",
     "ImageModel",
     "Prediction",
     "UserError",
@@ -47,10 +46,8 @@ __all__ = [
     "load",
 ]
 
-METHOD = Method(ImageModel, settings.check, settings.input_files, train)
-
-_VIDEO = "clips", "motion"
-_MODELS: dict[str, type[CmanModel]] = {"vectors": VectorModel, **dict.fromkeys(_VIDEO, VideoModel)}
+Model = ImageModel | VideoModel | VectorModel
+CmanData = Data | Videos | Footage | np.ndarray
 
 
 def _holds_video(folder: Path) -> bool:
@@ -61,7 +58,7 @@ def _holds_video(folder: Path) -> bool:
     return videos > 0
 
 
-def _default_config(data: Any) -> str:
+def _default_config(data: object) -> str:
     """Video files and lists of clips are known by sight. Frames look like any other images."""
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike):
@@ -72,8 +69,9 @@ def _default_config(data: Any) -> str:
     return "cman_video" if is_video else "cman_images"
 
 
-def _read_videos(config: ConfigDict, data: Any) -> Footage:
-    return read_footage(named_data(config.dataset) if data is None else data)
+def _video_task(config: ConfigDict, data: CmanData | None) -> Task[VideoModel]:
+    footage = read_footage(named_data(config.dataset) if data is None else data)
+    return video_task(VideoModel, video_training.train, config, footage)
 
 
 def _read_images(config: ConfigDict, data: Data | None) -> OneClassBenchmark | Dataset:
@@ -82,44 +80,50 @@ def _read_images(config: ConfigDict, data: Data | None) -> OneClassBenchmark | D
     return read_benchmark(data) or read_dataset(data)
 
 
+def _is_benchmark(config: ConfigDict, images: OneClassBenchmark | Dataset) -> bool:
+    return bool(isinstance(images, OneClassBenchmark) or config.per_class or config.normal_classes)
+
+
 def _command(
-    config: ConfigSource, changes: Mapping[str, Any], data: str | None, workdir: Path, overwrite: bool
+    source: ConfigSource, changes: Mapping[str, object], data: str | None, workdir: Path, overwrite: bool
 ) -> Evaluation:
-    config = METHOD.configure(config, changes)
-    if config.input in _VIDEO:
-        return run_video(config, _read_videos(config, data), workdir, overwrite).evaluation
+    config = SCHEMA.configure(source, changes)
+    if config.input in VIDEO:
+        return run(_video_task(config, data), workdir, overwrite=overwrite).evaluation
     images = _read_images(config, data)
-    if isinstance(images, OneClassBenchmark) or config.per_class or config.normal_classes:
-        return run_benchmark(METHOD, tasks_of(config, images), config, workdir, overwrite)
-    return run(METHOD, images, config, workdir, overwrite).evaluation
+    if _is_benchmark(config, images):
+        return run_benchmark(datasets_of(config, images), config, workdir, overwrite)
+    task = image_task(ImageModel, image_training.train, config, cast(Dataset, images), cache=workdir)
+    return run(task, workdir, overwrite=overwrite).evaluation
 
 
-def _fit(config: ConfigDict, data: Any, folder: Path | None, overwrite: bool) -> BaseModel:
-    if config.input in _VIDEO:
-        return complete(run_video(config, _read_videos(config, data), folder, overwrite), folder)
+def _task(config: ConfigDict, data: CmanData | None, workdir: Path | None) -> Task:
+    """The task of training one model on whatever Python was given."""
+    if config.input in VIDEO:
+        return _video_task(config, data)
     listed_rows = isinstance(data, list) and data and np.ndim(data[0]) == 1
     if listed_rows or len(getattr(data, "shape", ())) == 2 or config.input == "vectors":
-        return fit_vectors(config, data, folder, overwrite)
-    images = _read_images(config, data)
-    if isinstance(images, OneClassBenchmark) or config.per_class or config.normal_classes:
-        tasks = tasks_of(config, images)
+        return vector_task(config, cast(np.ndarray, data))
+    images = _read_images(config, cast(Data, data))
+    if _is_benchmark(config, images):
+        datasets = datasets_of(config, images)
         require(
-            len(tasks) == 1,
-            f"normal_classes must name one of {', '.join(tasks)} (the command line can train them all)",
+            len(datasets) == 1,
+            f"normal_classes must name one of {', '.join(datasets)} (the command line can train them all)",
         )
-        images = next(iter(tasks.values()))()
-    return complete(run(METHOD, images, config, folder, overwrite), folder)
+        images = next(iter(datasets.values()))()
+    return image_task(ImageModel, image_training.train, config, cast(Dataset, images), cache=workdir)
 
 
 def fit(
-    data: Any = None,
+    data: CmanData | None = None,
     *,
     config: ConfigSource | None = None,
     workdir: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     tensorboard: bool = False,
     **changes: object,
-) -> Any:
+) -> Model:
     """Learns what is normal, and calibrates the threshold.
 
     Args:
@@ -137,14 +141,25 @@ def fit(
     Returns:
         An `ImageModel`, a `VideoModel` or a `VectorModel`.
     """
-    recipe = METHOD.configure(config or _default_config(data), changes)
+    recipe = SCHEMA.configure(config or _default_config(data), changes)
+    folder = None if workdir is None else Path(workdir)
     with recording(tensorboard):
-        return _fit(recipe, data, None if workdir is None else Path(workdir), overwrite)
+        return run(_task(recipe, data, folder), folder, overwrite=overwrite).complete_model()
 
 
-def load(folder: str | os.PathLike[str]) -> Any:
-    """Opens a saved model of any kind. This needs no network, and runs no code from the folder."""
-    return _MODELS.get(read_manifest(Path(folder))["config"].get("input"), ImageModel).load(folder)
+def load(folder: str | os.PathLike[str]) -> Model:
+    """Opens a saved model. This needs no network, and runs no code from the folder.
+
+    Args:
+        folder: what `save` or training wrote, such as `RUN/model`.
+
+    Returns:
+        An `ImageModel`, a `VideoModel` or a `VectorModel`.
+    """
+    kind = read_manifest(Path(folder))["config"].get("input")
+    if kind in VIDEO:
+        return VideoModel.load(folder)
+    return VectorModel.load(folder) if kind == "vectors" else ImageModel.load(folder)
 
 
 COMMANDS = Commands(_default_config, _command, load)

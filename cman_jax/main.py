@@ -19,6 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return parser.main(_PROGRAM, argv)
 
 
-if __name__ == "__main__":
+def script() -> int:
+    """The `cman` command. It owns its process, and so may tune the allocator."""
     keep_freed_memory()
-    sys.exit(main())
+    return main()
+
+
+if __name__ == "__main__":
+    sys.exit(script())

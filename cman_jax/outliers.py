@@ -1,6 +1,6 @@
 """CMAN as a scikit-learn outlier detector."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from cman_jax.api import METHOD
+from anomaly_jax.training.run import run
 from cman_jax.core import MIN_SAMPLES
-from cman_jax.vectors import fit_vectors
+from cman_jax.settings import SCHEMA
+from cman_jax.vectors import vector_task
 
 
 class CMAN(OutlierMixin, BaseEstimator):
@@ -24,14 +25,14 @@ class CMAN(OutlierMixin, BaseEstimator):
 
     Attributes:
         model_: the trained model, which can be saved, and gives both terms of each score.
-        offset_: `decision_function` is `score_samples` less this.
+        offset_: `decision_function` is `score_samples` minus this.
     """
 
     def __init__(
         self,
         false_alarm_rate: float = 0.02,
         config: str = "cman_images",
-        changes: dict[str, Any] | None = None,
+        changes: dict[str, object] | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.false_alarm_rate, self.config = false_alarm_rate, config
@@ -43,7 +44,7 @@ class CMAN(OutlierMixin, BaseEstimator):
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         changes = {"false_alarm_rate": self.false_alarm_rate, "seed": seed, **(self.changes or {})}
-        self.model_ = fit_vectors(METHOD.configure(self.config, changes), rows)
+        self.model_ = run(vector_task(SCHEMA.configure(self.config, changes), rows), None).model
         [product] = self.model_.classes.values()
         self.offset_ = -product.calibration.threshold
         return self

@@ -6,13 +6,14 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from anomaly_jax.backbones import BACKBONES, weights_file
-from anomaly_jax.config import check_settings, require
+from anomaly_jax.config import Schema, check_settings, require
 from anomaly_jax.models.calibration import check_rate
+from anomaly_jax.models.terms import term_defaults
 from anomaly_jax.ops.precision import PRECISIONS
 
 
 def published() -> ConfigDict:
-    """The paper's recipe for MNIST, on which every config is built."""
+    """Every setting, with the paper's value for MNIST. `SCHEMA` drops those that a recipe does not read."""
     return ConfigDict(
         {
             "method": "cman",
@@ -81,17 +82,34 @@ def published() -> ConfigDict:
             "beta1": 0.5,
             "checkpoint_seconds": 60.0,
             "score": {"reconstruction": 1.0, "density": 1.0},  # the weights of the scaled terms
+            "terms": {},  # the extra terms of the score, by the name of their file in cman_jax/terms
             "map": {"zoom": 1, "sigma": 1.0},  # map pixels to a pixel or patch, and the blur in map pixels
         }
     )
 
 
+_TERMS = "cman_jax.terms"
+IMAGES, VIDEO = ("pixels", "features"), ("clips", "motion")
+"""The values of `input`, besides "vectors"."""
+_READ_ONLY_BY = {
+    **dict.fromkeys(["dataset", "terms"], IMAGES + VIDEO),
+    **dict.fromkeys(["protocol", "normal_classes", "per_class", "map"], IMAGES),
+    **dict.fromkeys(["samples", "worst"], VIDEO),
+    **dict.fromkeys(["weights", "features"], ("features",)),
+    **dict.fromkeys(
+        ["view.channels", "autoencoder.down", "autoencoder.up", "autoencoder.stem"], ("pixels", "clips")
+    ),
+    "view.size": (*IMAGES, "motion"),
+    "clips": ("clips",),
+    "motion": ("motion",),
+    "subspace": ("features", "motion", "vectors"),
+}
 _CHOICES = {
     "input": ("pixels", "features", "clips", "motion", "vectors"),
     "protocol": (1, 2),
     "precision": PRECISIONS,
     "view.channels": (1, 3),
-    "features.backbone": tuple(name for name in BACKBONES if name.startswith("dinov2")),
+    "features.backbone": tuple(name for name, entry in BACKBONES.items() if entry.has_class_token),
     "memory.addressing": ("dot", "cosine", "centred"),
     "memory.start": ("uniform", "kmeans"),
     "schedule": ("two_step", "algorithm_1", "alternating", "one_step"),
@@ -105,9 +123,16 @@ def _whole_numbers(values: object) -> bool:
     return isinstance(values, tuple | list) and all(isinstance(x, int) and x > 0 for x in values)
 
 
-def check(config: ConfigDict) -> None:
+def _defaults(config: ConfigDict) -> ConfigDict:
+    """Every setting, for the terms that the config names."""
+    known = published()
+    known.terms = term_defaults(_TERMS, config)
+    return known
+
+
+def _check(config: ConfigDict) -> None:
     """Names the first setting that cannot work."""
-    check_settings(config, published(), _CHOICES, _POSITIVE)
+    check_settings(config, _defaults(config), _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
     require(
         len(config.holdout) == 2 and 0 < config.holdout[0] <= config.holdout[1] <= 0.5,
@@ -144,7 +169,18 @@ def check(config: ConfigDict) -> None:
     )
 
 
-def input_files(config: ConfigDict) -> Iterator[Path]:
+def _input_files(config: ConfigDict) -> Iterator[Path]:
     """The user's own weights."""
-    if config.weights and config.input == "features":
+    if config.get("weights"):
         yield weights_file(config.features.backbone, config.weights)
+
+
+SCHEMA = Schema(
+    method="cman",
+    defaults=_defaults,
+    recipe_key="input",
+    read_only_by=_READ_ONLY_BY,
+    check=_check,
+    input_files=_input_files,
+    terms_package=_TERMS,
+)

@@ -5,29 +5,31 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
 
 from anomaly_jax.config import load_config
 from anomaly_jax.data.tiling import InputSpec
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import ProductClass
-from anomaly_jax.models.calibration import best_threshold
+from anomaly_jax.models.calibration import Calibration, best_threshold
 from anomaly_jax.models.prediction import Prediction, check_finite
-from anomaly_jax.training.run import fingerprint, model_of
+from anomaly_jax.training.run import Task
 from anomaly_jax.training.workdir import CHECKPOINTS
-from cman_jax.core import MIN_SAMPLES, CmanModel, fit_calibrated
+from cman_jax.core import MIN_SAMPLES, fit_and_score
+from cman_jax.model import CmanModel
 from cman_jax.scoring import distinct_rows
 from cman_jax.screening import find_outliers
+from cman_jax.settings import SCHEMA
 
 log = logging.getLogger(__name__)
 
 _NAME = "vectors"
 
 
-def _as_rows(vectors: Any, width: int | None = None) -> np.ndarray:
+def _as_rows(vectors: ArrayLike, width: int | None = None) -> np.ndarray:
     try:
         rows = np.atleast_2d(np.asarray(vectors, np.float32))
     except (TypeError, ValueError) as error:
@@ -44,27 +46,41 @@ class VectorModel(CmanModel):
 
     unit = "vectors"
 
-    def stream(self, vectors: Any) -> Iterator[Prediction]:
-        """A verdict for each row of an array, in order."""
-        rows = _as_rows(vectors, self.input_spec.width)
-        calibration = self.classes[_NAME].calibration
-        thresholds = (calibration.threshold,) * 2
-        gain = self.arrays["weights"]["reconstruction"] / calibration.scale
+    def stream(self, vectors: ArrayLike) -> Iterator[Prediction]:
+        """Scores vectors a few at a time.
+
+        Args:
+            vectors: an array of the shape (n, features).
+
+        Returns:
+            A verdict for each row, in order.
+        """
+        rows, calibration = _as_rows(vectors, self.input_spec.width), self.product.calibration
+        gain = np.float32(self.state.weights["reconstruction"] / calibration.scale)
         for start in range(0, len(rows), 1024):
             some = rows[start : start + 1024]
-            seen = self.core(some)
-            shares = (np.float32(gain) * seen.weighted_error * (some - seen.x_hat))[:, None]
-            for terms, share, x_hat in zip(self.calibrated(seen.terms), shares, seen.x_hat, strict=True):
+            scores = self.scorer(some)
+            calibrated = self.calibrated(scores.terms)
+            shares = (gain * scores.weighted_error * (some - scores.x_hat))[:, None]
+            for index, (share, x_hat) in enumerate(zip(shares, scores.x_hat, strict=True)):
+                terms = {name: float(values[index]) for name, values in calibrated.items()}
                 check_finite(score := sum(terms.values()), None)
                 yield Prediction(
-                    score, *thresholds, _NAME, share.shape, share, terms=terms, reconstruction=x_hat
+                    score=score,
+                    threshold=calibration.threshold,
+                    pixel_threshold=calibration.threshold,
+                    class_name=_NAME,
+                    size=share.shape,
+                    map_source=share,
+                    terms=terms,
+                    reconstruction=x_hat,
                 )
 
-    def predict(self, vectors: Any) -> list[Prediction]:
-        """The verdicts of `stream`, as a list."""
+    def predict(self, vectors: ArrayLike) -> list[Prediction]:
+        """Takes the argument of `stream`, and returns its verdicts as a list."""
         return list(self.stream(vectors))
 
-    def fit_thresholds(self, data: Any) -> dict[str, float]:
+    def fit_thresholds(self, data: ArrayLike) -> dict[str, float]:
         """From an array of anomalous vectors."""
         scores = [verdict.score for verdict in self.stream(data)]
         return {_NAME: best_threshold(self.classes[_NAME].calibration.scores, scores)}
@@ -74,21 +90,17 @@ def _train(config: ConfigDict, rows: np.ndarray, run: str, workdir: Path | None)
     groups = np.arange(len(rows))
     if (outlier := find_outliers(rows, groups, config.seed)).any():
         log.warning("Leaving out %d vectors that are clearly unlike the others", outlier.sum())
-    fit = fit_calibrated(config, rows[~outlier], groups[~outlier], workdir and workdir / CHECKPOINTS)
-    return VectorModel(
-        config, InputSpec(1, rows.shape[1], 1), {_NAME: ProductClass(fit.calibration)}, fit.arrays, run
-    )
+    fit = fit_and_score(config, rows[~outlier], groups[~outlier], workdir and workdir / CHECKPOINTS)
+    scores = fit.scores[fit.calibrates]
+    product = ProductClass(Calibration.fit(scores, scores, config.false_alarm_rate), None)
+    return VectorModel(config, InputSpec(1, rows.shape[1], 1), {_NAME: product}, fit.state, run)
 
 
-def fit_vectors(
-    config: ConfigDict, vectors: Any, workdir: Path | None = None, overwrite: bool = False
-) -> VectorModel:
-    """Copies are dropped: each would vouch for the other in calibration."""
-    config = load_config(config, {"input": "vectors", "weights": ""})
-    rows = _as_rows(vectors)
-    rows = distinct_rows(rows)
+def vector_task(config: ConfigDict, vectors: ArrayLike) -> Task[VectorModel]:
+    """The task of training on vectors. Copies are dropped, because they would make the threshold too low."""
+    config = SCHEMA.complete(load_config(config, {"input": "vectors"})).lock()
+    rows = distinct_rows(_as_rows(vectors))
     if len(rows) < MIN_SAMPLES:
         raise UserError(f"training needs at least {MIN_SAMPLES} different good vectors, and has {len(rows)}")
-    run = fingerprint(config, f"{rows.shape}{hashlib.sha256(rows.data).hexdigest()}")
-    with model_of(VectorModel, partial(_train, config, rows, run), run, workdir, overwrite) as model:
-        return model
+    digest = f"{rows.shape}{hashlib.sha256(rows.data).hexdigest()}"
+    return Task(VectorModel, config, digest, partial(_train, config, rows))

@@ -5,10 +5,10 @@ python -m rdcfa_jax.main --config btad [--data DIR]
 
 from ml_collections import ConfigDict
 
-from rdcfa_jax.settings import published
+from rdcfa_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
     config = published()
     config.dataset = "btad"
-    return config
+    return SCHEMA.complete(config)

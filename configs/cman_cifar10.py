@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_cifar10 [--data DIR]
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -17,4 +17,4 @@ def get_config() -> ConfigDict:
     config.autoencoder.update(stem=32, hidden=256)
     config.memory.update(slots=500, threshold=0.002)
     config.num_epochs = 500
-    return config
+    return SCHEMA.complete(config)

@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_demo
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -18,4 +18,4 @@ def get_config() -> ConfigDict:
     config.update(num_epochs=200, batch_size=32)
     # A hundred images are too few for the estimator to be worth as much as the autoencoder.
     config.score.density = 0.2
-    return config
+    return SCHEMA.complete(config)

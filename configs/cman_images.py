@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_images --data DIR
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -19,4 +19,4 @@ def get_config() -> ConfigDict:
     config.update(noise=1.0, num_epochs=20, batch_size=128, learning_rate=3e-3, beta1=0.9)
     config.score.density = 0.15
     config.map.update(zoom=4, sigma=3.0)
-    return config
+    return SCHEMA.complete(config)

@@ -5,10 +5,10 @@ python -m cman_jax.main --config cman_mnist [--data DIR]
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
     config = published()
     config.dataset = "mnist"
-    return config
+    return SCHEMA.complete(config)

@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_ped2 [--data DIR]
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -16,4 +16,4 @@ def get_config() -> ConfigDict:
     config.autoencoder.hidden = 0
     config.estimator.channels = 4, 4, 4, 4
     config.memory.update(slots=2000, threshold=0.002)
-    return config
+    return SCHEMA.complete(config)

@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_shanghaitech --data DIR
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -18,4 +18,4 @@ def get_config() -> ConfigDict:
     config.autoencoder.hidden = 512
     config.estimator.channels = 4, 4
     config.memory.update(slots=1000, threshold=0.001)
-    return config
+    return SCHEMA.complete(config)

@@ -5,7 +5,7 @@ python -m cman_jax.main --config cman_video --data DIR
 
 from ml_collections import ConfigDict
 
-from cman_jax.settings import published
+from cman_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -17,4 +17,4 @@ def get_config() -> ConfigDict:
     config.estimator.update(channels=(16,), bins=20)
     config.memory.update(slots=256, threshold=0.002)
     config.update(noise=0.3, num_epochs=10, batch_size=256, learning_rate=3e-3, beta1=0.9)
-    return config
+    return SCHEMA.complete(config)

@@ -5,7 +5,7 @@ python -m rdcfa_jax.main --config demo
 
 from ml_collections import ConfigDict
 
-from rdcfa_jax.settings import published
+from rdcfa_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -14,4 +14,4 @@ def get_config() -> ConfigDict:
     config.features.main.backbone = "resnet18"
     config.view.size = 160
     config.num_epochs = 6
-    return config
+    return SCHEMA.complete(config)

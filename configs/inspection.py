@@ -7,7 +7,7 @@ Results: docs/results.md.
 
 from ml_collections import ConfigDict
 
-from rdcfa_jax.settings import published
+from rdcfa_jax.settings import SCHEMA, published
 
 
 def get_config() -> ConfigDict:
@@ -19,4 +19,4 @@ def get_config() -> ConfigDict:
     )
     config.descriptor.fit = "closed_form"
     config.map = dict(zoom=4, sigma=0.0, top_pixels=16, sharpen=9)
-    return config
+    return SCHEMA.complete(config)

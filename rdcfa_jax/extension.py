@@ -2,12 +2,12 @@
 
 import logging
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.data.dataset_stats import ClassImages, dataset_stats, short_digests
+from anomaly_jax.data.dataset_stats import ClassImages, dataset_stats
 from anomaly_jax.data.images import WHITE_16, name_of, read_image
 from anomaly_jax.data.tiling import TileLayout, count_tiles
 from anomaly_jax.errors import UserError
@@ -16,11 +16,14 @@ from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.report.gallery import ADDED, Gallery
 from anomaly_jax.system.progress import progress
+from anomaly_jax.training.images import record_learnt
 from rdcfa_jax.class_fit import MIN_IMAGES
-from rdcfa_jax.closed_form.fitting import fit_class
+from rdcfa_jax.closed_form.fitting import add_images, fit_class
 from rdcfa_jax.features import Extractor
 
 log = logging.getLogger(__name__)
+
+Model = TypeVar("Model", bound=Detector)
 
 _FOREIGN_SHARE = 0.25
 """A false alarm is local. Another product has a map above 1 in more of the image than this."""
@@ -45,13 +48,13 @@ def _is_foreign(model: Detector, extractor: Extractor, sample: Sample, verdict: 
     if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
         return False
     [features] = extractor(model.input_spec.cut(read_image(sample.image)))
-    prototypes = model.classes[verdict.class_name].arrays["prototypes"]
+    prototypes = model.classes[verdict.class_name].state.prototypes
     lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
     return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
 
 
 def _look_at(
-    extractor: Extractor, model: Detector, samples: list[Sample], gallery: Gallery, named: bool
+    model: Detector, extractor: Extractor, samples: list[Sample], gallery: Gallery, named: bool
 ) -> list[_Seen]:
     seen = []
     verdicts = progress(model.stream([sample.image for sample in samples]), "inspecting", len(samples))
@@ -82,7 +85,7 @@ def _check_named(model: Detector, seen: list[_Seen], says_good: bool) -> None:
 
 def _with_classes(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> list[Sample]:
     """Images that come without a class join the ones that they are recognised as."""
-    seen = _look_at(extractor, model, dataset.train, gallery, dataset.named)
+    seen = _look_at(model, extractor, dataset.train, gallery, dataset.named)
     new_product = dataset.says_good and all(image.foreign for image in seen)
     if dataset.named or (new_product and seen[0].sample.class_name not in model.classes):
         _check_named(model, seen, dataset.says_good)
@@ -109,18 +112,14 @@ def _with_classes(model: Detector, extractor: Extractor, dataset: Dataset, galle
 def _add_images(
     model: Detector, extractor: Extractor, product: ProductClass, images: ClassImages
 ) -> ProductClass:
-    calibration = product.calibration
+    config, terms, rate = model.config, model.extra_terms, product.calibration.rate
+    product = replace(product, grey=product.grey if images.grey == product.grey else None)
     # More rows only lower a score, so the old threshold keeps its promise. A handful of false alarms is
     # no fair sample of good images, and would raise it.
-    is_larger = images.groups.max() + 1 > len(calibration.scores) and not images.one_part
-    rate = calibration.rate if is_larger else None
-    fit = fit_class(
-        model.config, extractor, images, product.layout, known=product.arrays, cross_fit=bool(rate)
-    )
-    if rate:
-        calibration = fit.calibrate(model.config, product.layout.ignored, rate, images.one_part)
-    grey = product.grey if images.grey == product.grey else None
-    return replace(product, arrays=fit.arrays, calibration=calibration, grey=grey)
+    if not rate or images.one_part or images.groups.max() < len(product.calibration.scores):
+        return add_images(config, extractor, terms, images, product)
+    fit = fit_class(config, extractor, terms, images, product.layout, known=product.state)
+    return replace(product, state=fit.state, terms=fit.terms, calibration=fit.calibrate(rate, one_part=False))
 
 
 def _add_class(
@@ -128,15 +127,14 @@ def _add_class(
 ) -> tuple[ProductClass, list[Sample]]:
     """The new class, and the outliers among its images."""
     layout = TileLayout(count_tiles(images.size, model.config.view.max_tile))
-    fit = fit_class(model.config, extractor, images, layout)
+    fit = fit_class(model.config, extractor, model.extra_terms, images, layout)
     rates = (product.calibration.rate for product in model.classes.values())
-    rate = next(filter(None, rates), model.config.false_alarm_rate)
-    calibration = fit.calibrate(model.config, None, rate, images.one_part)
+    calibration = fit.calibrate(next(filter(None, rates), model.config.false_alarm_rate), images.one_part)
     outliers = [images.samples[index] for index in np.flatnonzero(fit.outlier)]
-    return ProductClass(calibration, layout, "", fit.arrays, images.grey), outliers
+    return ProductClass(calibration, fit.state, fit.terms, layout, grey=images.grey), outliers
 
 
-def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> Detector:
+def extend(model: Model, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> Model:
     """The model with the classes of `dataset` added or enlarged.
 
     Args:
@@ -154,16 +152,13 @@ def extend(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gal
             f"these 16-bit images reach at most {found.white}, but white is {white} for this model; "
             "scale them to that, or train a model of their own"
         )
-    classes, left_out = dict(model.classes), [s for images in found.classes.values() for s in images.blank]
+    classes, outliers = dict(model.classes), list[Sample]()
     for name, images in found.classes.items():
         action = "adding" if name in classes else "a new class of"
         log.info("%s: %s %d images", name, action, len(images.samples))
         if name in classes:
             classes[name] = _add_images(model, extractor, classes[name], images)
         else:
-            classes[name], outliers = _add_class(model, extractor, images)
-            left_out += outliers
-    trained_on = np.union1d(model.trained_on, short_digests(found.learnt_digests(left_out)))
-    extended = replace(model, classes=classes, trained_on=trained_on)
-    extended.show_left_out(left_out, found.names(left_out), gallery)
-    return extended
+            classes[name], left_out = _add_class(model, extractor, images)
+            outliers += left_out
+    return record_learnt(replace(model, classes=classes), found, outliers, gallery)

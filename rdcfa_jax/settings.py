@@ -6,14 +6,15 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from anomaly_jax.backbones import BACKBONES, weights_file
-from anomaly_jax.config import check_settings, require
+from anomaly_jax.config import Schema, check_settings, require
 from anomaly_jax.data.layout.listing import expand_folders
 from anomaly_jax.models.calibration import check_rate
+from anomaly_jax.models.terms import term_defaults
 from anomaly_jax.ops.precision import PRECISIONS
 
 
 def published() -> ConfigDict:
-    """The paper's recipe, on which every config is built."""
+    """Every setting, with the paper's value. `SCHEMA` drops those that a recipe does not read."""
     return ConfigDict(
         {
             "method": "rdcfa",
@@ -71,6 +72,7 @@ def published() -> ConfigDict:
             "batch_size": 4,
             "learning_rate": 1e-3,  # of the discriminator, the class means and the radius
             "weight_decay": 5e-4,
+            "terms": {},  # the extra terms of the score, by the name of their file in rdcfa_jax/terms
             "map": {
                 "zoom": 4,  # map pixels to a patch
                 "sigma": 4.0,  # of the blur, in map pixels
@@ -81,6 +83,14 @@ def published() -> ConfigDict:
     )
 
 
+_TERMS = "rdcfa_jax.terms"
+_GRADIENT = "descriptor.learning_rate", "descriptor.gamma_d", "discriminator", "loss"
+_GRADIENT_BANK = "per_class", "grouping", "extra_features", "update", "gamma_c", "softmin"
+_TRAINING = "num_epochs", "batch_size", "learning_rate", "weight_decay"
+_READ_ONLY_BY = {
+    **dict.fromkeys([*_GRADIENT, *(f"bank.{name}" for name in _GRADIENT_BANK), *_TRAINING], ("gradient",)),
+    **dict.fromkeys(["view.jitter", "descriptor.shrinkage", "bank.rows"], ("closed_form",)),
+}
 _CHOICES = {
     "precision": PRECISIONS,
     "backbone": tuple(BACKBONES),
@@ -92,14 +102,20 @@ _POSITIVE = {"size", "pool", "gamma_d", "latent", "gamma_c", "k", "j", "nu", "rh
 _POSITIVE |= {"zoom", "top_pixels", "rows", "shrinkage"}
 
 
-def check(config: ConfigDict) -> None:
-    """Names the first setting that cannot work."""
+def _defaults(config: ConfigDict) -> ConfigDict:
+    """Every setting, for the branches and the terms that the config names."""
     known = published()
     known.features = dict.fromkeys(config.get("features", ["main"]), known.features.main.to_dict())
-    check_settings(config, known, _CHOICES, _POSITIVE)
+    known.terms = term_defaults(_TERMS, config)
+    return known
+
+
+def _check(config: ConfigDict) -> None:
+    """Names the first setting that cannot work."""
+    check_settings(config, _defaults(config), _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
     require(config.view.size >= 64, "view.size must be at least 64")
-    require(len(config.features) > 0, "features needs at least one branch")
+    require(len(config.get("features", ())) > 0, "features needs at least one branch")
     for name, branch in config.features.items():
         depth = BACKBONES[branch.backbone].network.depth
         groups = [
@@ -122,9 +138,20 @@ def check(config: ConfigDict) -> None:
     )
 
 
-def input_files(config: ConfigDict) -> Iterator[Path]:
+def _input_files(config: ConfigDict) -> Iterator[Path]:
     """The user's own weights and masks."""
     if config.weights:
         yield from (weights_file(branch.backbone, config.weights) for _, branch in config.features.items())
     if config.ignore_mask:
         yield from (Path(str(path)) for path in expand_folders([config.ignore_mask]))
+
+
+SCHEMA = Schema(
+    method="rdcfa",
+    defaults=_defaults,
+    recipe_key="descriptor.fit",
+    read_only_by=_READ_ONLY_BY,
+    check=_check,
+    input_files=_input_files,
+    terms_package=_TERMS,
+)

@@ -15,12 +15,12 @@ from anomaly_jax.data.sources import named_data, read_benchmark, read_dataset
 from anomaly_jax.errors import UserError
 from anomaly_jax.experiments.plan import Result
 from anomaly_jax.experiments.results import result_of
-from anomaly_jax.training.run import run
 from anomaly_jax.training.workdir import CHECKPOINTS
-from rdcfa_jax.api import METHOD
+from rdcfa_jax.api import run_training
 from rdcfa_jax.learned import stagewise
 from rdcfa_jax.learned.state import Params
 from rdcfa_jax.model import Model
+from rdcfa_jax.settings import SCHEMA
 from rdcfa_jax.vae import fit_vae
 
 ACCURACY = "nearest_mean_accuracy"
@@ -54,9 +54,9 @@ def _patch_latents(model: Model, params: Params, samples: list[Sample]) -> np.nd
 
 def rd_cfa(config: ConfigDict, data: str | None, workdir: Path) -> Result:
     """A whole run and, if it has a discriminator, where that puts the patches of good test images."""
-    config = METHOD.configure(config, {})
+    config = SCHEMA.configure(config, {})
     dataset = read_dataset(data or named_data(config.dataset))
-    model, evaluation = run(METHOD, dataset, config, workdir)
+    model, evaluation = run_training(config, dataset, workdir, overwrite=False)
     result = result_of(evaluation)
     if config.descriptor.fit != "gradient" or not config.discriminator.enabled:
         return result

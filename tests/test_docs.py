@@ -29,7 +29,10 @@ from tests.support import (
 
 GUIDES = [
     "README.md",
-    *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "deploying", "api", "cman", "video")),
+    *(
+        f"docs/{x}.md"
+        for x in ("inspecting", "thresholds", "deploying", "api", "cman", "video", "flax-models")
+    ),
 ]
 SMALL = {
     "demo": SMALL_PUBLISHED,

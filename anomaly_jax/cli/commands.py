@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import platformdirs
@@ -13,10 +13,12 @@ from anomaly_jax.config import ConfigSource
 from anomaly_jax.data.video.footage import read_footage
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import videos as video_evaluation
-from anomaly_jax.evaluation.images import Evaluation, evaluate
+from anomaly_jax.evaluation.images import evaluate
 from anomaly_jax.evaluation.predict_images import inspect_files
 from anomaly_jax.evaluation.predict_videos import inspect_videos
+from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.evaluation.staging import staged
+from anomaly_jax.export.exportable import ExportableDetector
 from anomaly_jax.models.base_model import BaseModel
 from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.saved_model import check_vacant
@@ -33,7 +35,7 @@ class Commands(NamedTuple):
 
     default_config: Callable[[str | None], str]
     """For the given data."""
-    train: Callable[[ConfigSource, Mapping[str, Any], str | None, Path, bool], Evaluation]
+    train: Callable[[ConfigSource, Mapping[str, object], str | None, Path, bool], Evaluation]
     """`(config, changes, data, workdir, overwrite)`"""
     load: Callable[[Path], BaseModel]
 
@@ -75,7 +77,7 @@ def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
 
 
 def _deploy(model: BaseModel, args: Namespace) -> None:
-    if not isinstance(model, Detector):
+    if not isinstance(model, ExportableDetector):
         raise UserError(f"{args.model}: is a model of {model.unit}, and {args.verb} takes one of images")
     if args.verb == "serve":
         from anomaly_jax.station.server import serve  # needs an extra
@@ -84,7 +86,7 @@ def _deploy(model: BaseModel, args: Namespace) -> None:
     elif args.out.exists() and not args.overwrite:
         raise UserError(f"{args.out}: exists; choose a new name, or pass --overwrite")
     else:
-        model.export(args.out, args.size, args.grey)
+        model.export(args.out, args.size, args.grey, terms=args.terms)
 
 
 def _extend(model: BaseModel, args: Namespace) -> BaseModel:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import textwrap
 from collections.abc import Sequence
 from importlib import import_module
@@ -63,6 +64,14 @@ class Program(NamedTuple):
     demo_config: str
     by_patches: bool
     """Whether a model is a bank of patches, which can be extended and whose regions can be filtered."""
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slower than all the rest of --help
+
+        print(f"rdcfa-jax {version('rdcfa-jax')}")
+        parser.exit()
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -136,6 +145,7 @@ def _add_verbs(parser: Parser, program: Program) -> None:
         "--size", metavar="WxH", type=_size, help="the camera's (default: the training images')"
     )
     export.add_argument("--grey", action="store_true", help="the camera has one channel, not three")
+    export.add_argument("--terms", action="store_true", help="add an output with the terms of the score")
 
     serve = verb("serve")
     serve.add_argument(
@@ -148,7 +158,8 @@ def _add_verbs(parser: Parser, program: Program) -> None:
 
 
 def build_parser(program: Program) -> Parser:
-    name = f"python -m {program.package}.main"
+    script = program.package.removesuffix("_jax")
+    name = script if Path(sys.argv[0]).stem == script else f"python -m {program.package}.main"
     description = (
         f"Learns from good {program.subject}, and says what is wrong with others and where. "
         "With no verb it trains, calibrates, evaluates if there is test data, and writes RUN/model, "
@@ -171,6 +182,7 @@ def build_parser(program: Program) -> Parser:
     parser.add_argument(
         "--tensorboard", action="store_true", help="write the losses' curves to RUN/tensorboard"
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version, and exit")
     _add_verbs(parser, program)
     _add_hosts(parser)
     return parser

@@ -140,8 +140,7 @@ def _reason(error: Exception, suffix: str) -> object:
         return "there is not enough memory to decode it"
     if isinstance(error, Image.UnidentifiedImageError) and suffix in VIDEO_SUFFIXES:
         return (
-            "it is a video, not an image; save its frames as images, "
-            "or train a video model with python -m cman_jax.main"
+            "it is a video, not an image; save its frames as images, or use a model that was trained on video"
         )
     return _REASONS.get(type(error)) or getattr(error, "strerror", None) or " ".join(str(error).split())
 

@@ -40,6 +40,11 @@ class TileLayout(NamedTuple):
     """A mask over the whole frame."""
 
     @property
+    def masks(self) -> list[np.ndarray]:
+        """Its mask, or none."""
+        return [] if self.ignored is None else [self.ignored]
+
+    @property
     def is_plain(self) -> bool:
         return self.tiles == WHOLE and self.ignored is None
 
@@ -64,11 +69,12 @@ class InputSpec:
     def cut(
         self,
         pixels: np.ndarray,
-        tiles: Tiles = WHOLE,
-        ignored: np.ndarray | None = None,
+        layout: TileLayout = TileLayout(),  # noqa: B008 (it is immutable)
+        *,
         resize: Callable[..., Any] = resize_image,
     ) -> list[Float[np.ndarray, "height width 3"]]:
         """The tiles of a whole image, row by row, with the `ignored` regions painted grey."""
+        tiles, ignored = layout
         overlap = 2 * _MARGIN * self.stride
         tops = [row * (self.height - overlap) for row in range(tiles[0])]
         lefts = [column * (self.width - overlap) for column in range(tiles[1])]

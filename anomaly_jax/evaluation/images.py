@@ -1,10 +1,6 @@
 """Measures a model on labelled images."""
 
-import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,104 +10,12 @@ from anomaly_jax.data.images import name_of, resize_map
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.evaluation import metrics
 from anomaly_jax.evaluation.batch_predict import batch_predict
-from anomaly_jax.models.calibration import Calibration
+from anomaly_jax.evaluation.results import Evaluation, Outcomes
 from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.input_checks import InputWarnings
 from anomaly_jax.models.prediction import Prediction
-from anomaly_jax.parallel import hosts
-from anomaly_jax.report.figures import Figure
 from anomaly_jax.report.gallery import Gallery, section_of
-from anomaly_jax.report.page import Report
-from anomaly_jax.report.score_histogram import ScoreHistogram
-from anomaly_jax.system.files import write_json
 from anomaly_jax.system.progress import progress
-
-log = logging.getLogger(__name__)
-
-
-class Outcomes(NamedTuple):
-    """An entry for each test input of a class."""
-
-    scores: np.ndarray
-    terms: Mapping[str, np.ndarray]
-    alarms: np.ndarray
-    anomalous: np.ndarray
-
-
-@dataclass
-class Evaluation:
-    """The metrics of each class, a few telling images, and the files that could not be read."""
-
-    gallery: Gallery = field(default_factory=Gallery)
-    classes: dict[str, dict[str, float]] = field(default_factory=dict)
-    outcomes: dict[str, Outcomes] = field(default_factory=dict)
-    errors: list[str] = field(default_factory=list)
-    timelines: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """What a reader must know to trust the figures."""
-
-    def note(self, text: str) -> None:
-        log.warning("%s", text)
-        self.notes.append(f"{text}.")
-
-    def add(self, name: str, row: dict[str, float], outcomes: Outcomes) -> None:
-        rates = metrics.alarm_rates(outcomes.alarms, outcomes.anomalous)
-        self.classes[name] = row | metrics.aurocs(outcomes.terms, outcomes.anomalous) | rates
-        self.outcomes[name] = outcomes
-
-    def merge(self, other: "Evaluation") -> None:
-        """Adds another's figures and errors."""
-        self.classes |= other.classes
-        self.outcomes |= other.outcomes
-        self.errors += other.errors
-        self.notes += other.notes
-
-    @property
-    def mean(self) -> dict[str, float]:
-        """Over the classes; the two rates are pooled."""
-        columns = {key: [row[key] for row in self.classes.values() if key in row] for key in metrics.NAMES}
-        pairs = [(x.alarms, x.anomalous) for x in self.outcomes.values()]
-        pooled = metrics.alarm_rates(*np.concatenate(pairs, axis=1)) if pairs else {}
-        return {key: float(np.mean(values)) for key, values in columns.items() if values} | pooled
-
-    @property
-    def metrics(self) -> dict[str, Any]:
-        return {"mean": self.mean, "classes": self.classes}
-
-    def table(self) -> list[list[str]]:
-        """A header, then a row of percentages per class and one for their mean."""
-        mean = self.mean
-        rows = [*self.classes.items(), *[("mean", mean)] * (len(self.classes) > 1)]
-        cells = [[name, *(f"{100 * row[k]:.2f}" if k in row else "-" for k in mean)] for name, row in rows]
-        return [["Class", *(f"{metrics.NAMES[k]} %" for k in mean)], *cells] if mean else []
-
-    def log(self) -> None:
-        if table := self.table():
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            log.info("%s", "\n".join("  ".join(map(str.rjust, row, widths)) for row in table))
-
-    def write(
-        self,
-        folder: Path,
-        calibrations: dict[str, Calibration],
-        note: str = "",
-        more: dict[str, list[Figure]] | None = None,
-        linked: bool = False,
-    ) -> None:
-        """Writes `metrics.json` and `report.html`, with `more` sections of figures after its own."""
-        if not hosts.is_first():
-            return
-        write_json(folder / "metrics.json", self.metrics)
-        note = " ".join([note, *self.notes])
-        histogram, figures = ScoreHistogram(), self.gallery.figures() | (more or {})
-        for name, outcomes in self.outcomes.items():
-            for entry in zip(
-                *(x.tolist() for x in (outcomes.scores, outcomes.alarms, outcomes.anomalous)), strict=True
-            ):
-                histogram.add(name, *entry)
-        Report(
-            calibrations, figures, histogram, self.table(), self.errors, note, linked, self.timelines
-        ).write(folder)
 
 
 def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
@@ -166,14 +70,12 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
         return [model.has_learnt(pixel_digest(pixels)), pair]
 
     pixels, warnings, rows, learnt, is_low = metrics.PixelMetrics(), InputWarnings(), [], [], []
-    findings = batch_predict(model, [sample.image for sample in samples], examine)
-    for (verdict, detail), sample in zip(
-        progress(findings, f"testing {name}", len(samples)), samples, strict=True
-    ):
-        if verdict is None:
-            result.errors.append(detail)
+    results = batch_predict(model, [sample.image for sample in samples], examine)
+    for found, sample in zip(progress(results, f"testing {name}", len(samples)), samples, strict=True):
+        if isinstance(found, str):
+            result.errors.append(found)
             continue
-        was_learnt, pair = detail
+        verdict, (was_learnt, pair) = found
         if was_learnt:
             learnt.append(sample)
             if not sample.anomalous:

@@ -6,7 +6,7 @@ import numpy as np
 
 from anomaly_jax.models.prediction import label_regions
 
-NAMES = {
+TITLES = {
     "image_auroc": "Image AUROC",
     "image_ap": "Image AP",
     "pixel_auroc": "Pixel AUROC",
@@ -16,16 +16,21 @@ NAMES = {
     "per_video_scaled_auroc": "AUROC with per-video scaling",
     "false_alarm_rate": "False alarms",
     "recall": "Recall",
-    "reconstruction_auroc": "Reconstruction AUROC",
-    "density_auroc": "Density AUROC",
-    "nearest_neighbour_auroc": "Nearest-neighbour AUROC",
-    "gaussian_auroc": "Gaussian AUROC",
 }
 MAP_SIDE = 256
 """Maps and masks are compared at this size."""
 PRO_LIMIT = 0.3
 
 _DROPPED_BITS = 10
+
+
+def title(key: str) -> str:
+    """A metric's heading in a table.
+
+    >>> title("aupro"), title("whole_image_auroc")
+    ('AUPRO', 'Whole image AUROC')
+    """
+    return TITLES.get(key) or key.replace("_", " ").capitalize().replace("auroc", "AUROC")
 
 
 def _counts(scores: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from anomaly_jax.data.layout.listing import entries, expand_folders
 from anomaly_jax.errors import UserError
-from anomaly_jax.evaluation.batch_predict import Finding, batch_predict
+from anomaly_jax.evaluation.batch_predict import Result, batch_predict
 from anomaly_jax.evaluation.staging import Staging, staged
 from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.input_checks import InputWarnings
@@ -36,15 +36,15 @@ log = logging.getLogger(__name__)
 COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "nearest_normal", "overlay", "mask"
 
 
-def _write(model: Detector, findings: Iterable[Finding], staging: Staging) -> list[str]:
+def _write(model: Detector, results: Iterable[Result[list[str]] | str], staging: Staging) -> list[str]:
     gallery, histogram, errors = Gallery(model.input_spec.white), ScoreHistogram(), []
     warnings = InputWarnings()
     with table(staging.folder / PREDICTIONS, (*COLUMNS, *model.terms, "warning")) as add_row:
-        for verdict, detail in findings:
-            if verdict is None:
-                errors.append(detail)
+        for result in results:
+            if isinstance(result, str):
+                errors.append(result)
                 continue
-            regions, *pictures = detail
+            verdict, (regions, *pictures) = result
             names = path_cell(verdict.path), text_cell(verdict.class_name)
             cells = *verdict_cells(verdict), regions, verdict.nearest_normal, *pictures
             add_row([*names, *cells, *verdict.terms.values(), verdict.warning])
@@ -102,9 +102,9 @@ def inspect_files(
             regions = json.dumps([region.as_dict() for region in verdict.regions])
             return [regions, *(overlay_writer.add(place, pixels, verdict) if overlay_writer else ("", ""))]
 
-        findings = batch_predict(model, files, describe, **options)
+        results = batch_predict(model, files, describe, **options)
         if hosts.is_first():
-            errors = _write(model, progress(findings, "inspecting", len(files)), staging)
+            errors = _write(model, progress(results, "inspecting", len(files)), staging)
         else:
-            errors = [detail for verdict, detail in findings if verdict is None]
+            errors = [result for result in results if isinstance(result, str)]
     return errors + staging.errors

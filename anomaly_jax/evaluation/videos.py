@@ -8,7 +8,7 @@ import numpy as np
 from anomaly_jax.data.video.footage import Video
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import metrics
-from anomaly_jax.evaluation.images import Evaluation, Outcomes
+from anomaly_jax.evaluation.results import Evaluation, Outcomes
 from anomaly_jax.models.events import FramePrediction
 from anomaly_jax.models.video_detector import VideoDetector, labels_of
 from anomaly_jax.report.gallery import Gallery, section_of
@@ -56,7 +56,7 @@ def evaluate(model: VideoDetector, videos: Sequence[Video]) -> Evaluation:
     if scored := [(rows, labels) for rows, labels in scored if len(labels)]:
         [(name, calibration)] = model.calibrations.items()
         table, anomalous = map(np.concatenate, zip(*scored, strict=True))
-        weights = [model.config.score[term] for term in model.terms]
+        weights = [model.base_terms.get(term, 0) for term in model.terms]
         rescaled = np.concatenate([scaled_per_video(rows[:, 1:], weights) for rows, _ in scored])
         scores, terms = table[:, 0], dict(zip(model.terms, table.T[1:], strict=True))
         row = metrics.aurocs({"frame": scores, "per_video_scaled": rescaled}, anomalous)

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anomaly_jax.errors import UserError
+from anomaly_jax.evaluation.metrics import title
 from anomaly_jax.experiments.plan import Experiment, Result
-from anomaly_jax.experiments.results import FAILED, ROC_RATES, Runs, measured, metric_name, rows
+from anomaly_jax.experiments.results import FAILED, ROC_RATES, Runs, measured, rows
 
 _VIDEOS = 4
 
@@ -42,7 +43,7 @@ def _metrics(figure: Figure, experiment: Experiment, runs: Runs) -> None:
                 axes.errorbar(np.mean(values), y, xerr=spread, fmt="o", color="C0", capsize=3)
             if name in row.paper:
                 axes.plot(row.paper[name], y, "D", color="C1", fillstyle="none")
-        axes.set(xlabel=f"{metric_name(name)}, %", ylim=(len(found) - 0.5, -0.5))
+        axes.set(xlabel=f"{title(name)}, %", ylim=(len(found) - 0.5, -0.5))
         axes.set_yticks(range(len(found)), [row.label for row in found])
         axes.grid(alpha=0.3)
     figure.supxlabel("Blue: mean and deviation over the seeds. Orange: the paper.", fontsize="small")

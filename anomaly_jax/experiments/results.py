@@ -7,7 +7,7 @@ import numpy as np
 
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import metrics
-from anomaly_jax.evaluation.images import Evaluation
+from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.experiments.plan import Experiment, Result, Variant
 
 ROC_RATES = np.linspace(0, 1, 201)
@@ -73,10 +73,6 @@ def _cell(values: list[float], paper: float | None) -> str:
     return text if paper is None else f"{text} ({paper:.1f})"
 
 
-def metric_name(key: str) -> str:
-    return metrics.NAMES.get(key) or key.replace("_", " ").capitalize()
-
-
 def measured(experiment: Experiment, runs: Runs) -> list[str]:
     """The experiment's metrics that apply to its data."""
     keys = {key for _, results in runs for result in results for key in result.get("mean", ())}
@@ -86,7 +82,7 @@ def measured(experiment: Experiment, runs: Runs) -> list[str]:
 def table(experiment: Experiment, runs: Runs) -> str:
     """In Markdown."""
     names = measured(experiment, runs)
-    lines, notes = [["", *map(metric_name, names)], ["---"] * (1 + len(names))], {}
+    lines, notes = [["", *map(metrics.title, names)], ["---"] * (1 + len(names))], {}
     for row in rows(experiment, runs):
         lines.append([row.label, *(_cell(row.values[name], row.paper.get(name)) for name in names)])
         if row.failures:

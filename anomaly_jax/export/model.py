@@ -5,8 +5,8 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,10 @@ from jaxtyping import Array
 
 from anomaly_jax.config import load_config
 from anomaly_jax.data.images import MAX_PIXELS
-from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.export.graph import Graph, declared
 from anomaly_jax.export.operators import OPSET, onnx
-from anomaly_jax.models.detector import Detector
+from anomaly_jax.models.detector import Detector, EncodedImage
 from anomaly_jax.ops.precision import contract
 from anomaly_jax.ops.resample import cubic_matrix, linear_matrix
 from anomaly_jax.system.extras import import_extra
@@ -70,30 +69,34 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
     return jnp.broadcast_to(planes.transpose(1, 2, 0), (height, width, 3))
 
 
-def _verdict(model: Detector, pixels: Array) -> tuple[Array, ...]:
-    thresholds = [calibration.threshold for calibration in model.calibrations.values()]
+def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
+    """The outputs, from the same steps that `predict` runs. Only the class that is recognised is scored."""
+    cut = partial(model.input_spec.cut, pixels, resize=_resize_image)  # type: ignore[arg-type]
+    [view] = cut()
+    [encoding] = model.encode([view], alone=True)
+    image, score = EncodedImage(encoding, view, cut, (pixels.shape[0], pixels.shape[1])), model.scoring_fn()
 
-    def cut(layout: TileLayout) -> Array:
-        return jnp.stack(model.input_spec.cut(pixels, *layout, _resize_image))  # type: ignore[arg-type]
+    def as_class(index: int, name: str) -> tuple[Array, ...]:
+        [scored] = score(name, [image])
+        value, threshold = jnp.float32(scored.score), jnp.float32(model.calibrations[name].threshold)
+        anomaly_map = _bilinear(jnp.asarray(scored.drawn_map())[None], *image.size)[0]
+        outputs = value, threshold, value > threshold, jnp.int32(index), anomaly_map
+        return (*outputs, jnp.stack(list(scored.terms.values()))) if terms else outputs
 
-    def finish(number: int, score: Array, coarse_map: Array) -> tuple[Array, ...]:
-        threshold = jnp.float32(thresholds[number])
-        values = _bilinear(coarse_map[None], *pixels.shape[:2])[0]
-        return score, threshold, score > threshold, jnp.int32(number), values
-
-    return model.formula(cut, finish)
+    [index] = model.classify([encoding])
+    return jax.lax.switch(index, [partial(as_class, *entry) for entry in enumerate(model.classes)])
 
 
-def _translate(model: Detector, probe: np.ndarray) -> bytes:
-    traced = jax.make_jaxpr(lambda pixels: _verdict(model, pixels))(probe)
-    graph = Graph()
-    finished = graph.finish([declared(INPUT, probe)], graph.run(traced, [INPUT]), OUTPUTS, traced.out_avals)
+def _translate(model: Detector, probe: np.ndarray, terms: bool) -> bytes:
+    traced = jax.make_jaxpr(partial(_verdict, model, terms))(probe)
+    graph, names = Graph(), (*OUTPUTS, "terms") if terms else OUTPUTS
+    finished = graph.finish([declared(INPUT, probe)], graph.run(traced, [INPUT]), names, traced.out_avals)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     proto = onnx.helper.make_model(
         finished, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="rdcfa-jax"
     )
     pixel_thresholds = [calibration.pixel_threshold for calibration in model.calibrations.values()]
-    facts = {"classes": list(model.classes), "pixel_thresholds": pixel_thresholds}
+    facts = {"classes": list(model.classes), "pixel_thresholds": pixel_thresholds, "terms": model.terms}
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
     return proto.SerializeToString()
 
@@ -110,23 +113,22 @@ def _check(model: Detector, data: bytes, probe: np.ndarray) -> None:
         )
 
 
-def export(model: Detector, file: Path, size: tuple[int, int] | None, grey: bool) -> None:
+def export(model: Detector, file: Path, *, size: tuple[int, int] | None, grey: bool, terms: bool) -> None:
+    """See `ExportableDetector.export`."""
     if not (size := size or model.image_size):
         raise UserError(
             "this model does not know the size of its images; give the camera's (--size WIDTHxHEIGHT)"
         )
     if not (min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
         raise UserError(f"a camera has from 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}")
-    stored = sum(
-        x.nbytes for x in jax.tree.leaves([model.arrays, [c.arrays for c in model.classes.values()]])
-    )
+    stored = sum(x.nbytes for x in jax.tree.leaves([model.state, [c.state for c in model.classes.values()]]))
     if stored > 1.8e9:
         raise UserError(f"this model has {stored / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
     model = replace(model, config=load_config(model.config, {"precision": "float32"}))
     white = model.input_spec.white
-    dtype: Any = np.uint16 if white else np.uint8
+    dtype: type = np.uint16 if white else np.uint8
     probe = np.random.default_rng(0).integers(white or 255, size=(*size, 1 if grey else 3), dtype=dtype)
-    data = _translate(model, probe)
+    data = _translate(model, probe, terms)
     _check(model, data, probe)
     write_whole(file, data)
     log.info(

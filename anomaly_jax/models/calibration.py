@@ -131,8 +131,8 @@ class Calibration:
     @classmethod
     def fit(
         cls,
-        scores: Sequence[float],
-        pixel_scores: Sequence[float],
+        scores: Sequence[float] | np.ndarray,
+        pixel_scores: Sequence[float] | np.ndarray,
         rate: float,
         *,
         one_part: bool = False,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from anomaly_jax.data.images import resize_map
 from anomaly_jax.errors import UserError
@@ -94,13 +95,13 @@ class Prediction:
     class_name: str
     size: tuple[int, int]
     """The height and width of the upright image."""
-    map_source: np.ndarray | Callable[[], np.ndarray] = field(repr=False)
+    map_source: np.ndarray | Callable[[], ArrayLike] = field(repr=False)
     """The coarse map, or a function that makes it."""
     path: str | None = None
     nearest_normal: Path | None = None
     """A thumbnail of the most similar good image, if the model has its run's examples."""
     terms: dict[str, float] = field(default_factory=dict)
-    """The parts that add up to the score, if the method has any."""
+    """The value of each term of the score."""
     reconstruction: np.ndarray | None = field(default=None, repr=False)
     """What an autoencoder made of its input: pixels at the model's resolution, or a vector of features."""
     warning: str = ""

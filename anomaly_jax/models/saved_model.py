@@ -12,19 +12,20 @@ from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from anomaly_jax.errors import UserError
+from anomaly_jax.models.state import ArrayTree
 from anomaly_jax.system.files import delete_partial_files, write_json, write_whole
 
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
-Tree = dict[str, Any]
+Manifest = dict[str, Any]
 
 
 def _arrays_file(folder: Path, sha256: str) -> Path:
     return folder / f"arrays-{int(sha256[:16], 16):016x}.safetensors"
 
 
-def _checksum(manifest: Tree) -> str:
+def _checksum(manifest: Manifest) -> str:
     content = {key: value for key, value in manifest.items() if key != "sha256"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -46,7 +47,7 @@ def check_vacant(folder: Path, overwrite: bool) -> None:
         )
 
 
-def write(folder: Path, description: Tree, arrays: Tree, overwrite: bool = False) -> None:
+def write(folder: Path, description: Manifest, arrays: ArrayTree, overwrite: bool = False) -> None:
     """Saves a model. Until the manifest is replaced, in one step, an earlier model there stays whole."""
     flat = {k: np.asarray(v, order="C") for k, v in traverse_util.flatten_dict(arrays, sep="/").items()}
     data = safetensors.save(flat)
@@ -70,7 +71,7 @@ def write(folder: Path, description: Tree, arrays: Tree, overwrite: bool = False
         delete_partial_files(folder)
 
 
-def read_manifest(folder: Path) -> Tree:
+def read_manifest(folder: Path) -> Manifest:
     """A saved model's description, checked."""
     path = folder / MANIFEST
     if not path.is_file():
@@ -91,7 +92,7 @@ def read_manifest(folder: Path) -> Tree:
     return manifest
 
 
-def read(folder: Path, method: str) -> tuple[Tree, Tree]:
+def read(folder: Path, method: str) -> tuple[Manifest, ArrayTree]:
     """The description and the arrays of a model that `method` saved."""
     manifest = read_manifest(folder)
     if manifest["method"] != method:

@@ -1,20 +1,20 @@
 """What every trained detector of video does."""
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
 from anomaly_jax.data.images import name_of
-from anomaly_jax.data.video.footage import Video, as_videos, read_footage
+from anomaly_jax.data.video.footage import Footage, Video, Videos, as_videos, read_footage
 from anomaly_jax.data.video.frames import VideoSource, read_frames
 from anomaly_jax.data.video.labels import check_length
 from anomaly_jax.errors import UserError
-from anomaly_jax.models.base_model import BaseModel
+from anomaly_jax.models.base_model import BaseModel, ClassState, State
 from anomaly_jax.models.calibration import best_threshold
 from anomaly_jax.models.events import FramePrediction
+from anomaly_jax.models.prediction import check_finite
+from anomaly_jax.models.terms import ImageScore
 from anomaly_jax.system.progress import progress
 
 
@@ -24,7 +24,7 @@ def labels_of(video: Video, frames: int) -> np.ndarray:
     return np.zeros(frames, bool) if video.labels is None else video.labels
 
 
-class VideoDetector(BaseModel):
+class VideoDetector(BaseModel[State, ClassState]):
     """A trained model of one camera's footage."""
 
     unit = "frames"
@@ -35,35 +35,51 @@ class VideoDetector(BaseModel):
         """The most frames that are read beyond one before its verdict comes."""
 
     @abstractmethod
-    def verdicts(self, frames: Iterable[np.ndarray], path: str | None) -> Iterator[FramePrediction]:
-        """One for each frame, in order."""
-
-    def stream(self, video: VideoSource) -> Iterator[FramePrediction]:
-        """A verdict for each frame, `delay` frames behind, in constant memory.
-
-        Args:
-            video: a file, a folder of frames, or any iterable of frames, such as a camera's.
-        """
-        return self.verdicts(read_frames(video), name_of(video))
+    def score_frames(self, frames: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, ImageScore]]:
+        """Each frame with its score, in order."""
 
     def watch(self, video: VideoSource) -> Iterator[tuple[np.ndarray, FramePrediction]]:
         """The verdicts of `stream`, each after its frame."""
-        waiting: deque[np.ndarray] = deque()
+        [(name, calibration)], path = self.calibrations.items(), name_of(video)
+        for number, (frame, scored) in enumerate(self.score_frames(read_frames(video))):
+            check_finite(float(scored.score), path)
+            verdict = FramePrediction(
+                score=float(scored.score),
+                threshold=calibration.threshold,
+                pixel_threshold=calibration.pixel_threshold,
+                class_name=name,
+                size=frame.shape[:2],
+                map_source=np.asarray(scored.drawn_map()),
+                path=path,
+                terms={term: float(value) for term, value in scored.terms.items()},
+                frame=number,
+            )
+            yield frame, verdict
 
-        def frames() -> Iterator[np.ndarray]:
-            for frame in read_frames(video):
-                waiting.append(frame)
-                yield frame
+    def stream(self, video: VideoSource) -> Iterator[FramePrediction]:
+        """Watches one video, in constant memory.
 
-        for verdict in self.verdicts(frames(), name_of(video)):
-            yield waiting.popleft(), verdict
+        Args:
+            video: a file, a folder of frames, or any iterable of frames, such as a camera's.
 
-    def predict(self, videos: Any) -> list[FramePrediction]:
-        """The verdicts on every frame of a file, a folder, an array of frames, or a list of those."""
+        Returns:
+            A verdict for each frame, which comes `delay` frames late.
+        """
+        return (verdict for _, verdict in self.watch(video))
+
+    def predict(self, videos: Videos) -> list[FramePrediction]:
+        """Watches whole videos.
+
+        Args:
+            videos: a file, a folder, an array of frames, or a list of those.
+
+        Returns:
+            The verdict on every frame, in order.
+        """
         verdicts = (verdict for video in as_videos(videos) for verdict in self.stream(video))
         return list(progress(verdicts, "watching", unit="frame"))
 
-    def fit_thresholds(self, data: Any) -> dict[str, float]:
+    def fit_thresholds(self, data: Videos | Footage) -> dict[str, float]:
         [(name, calibration)] = self.calibrations.items()
         good, anomalous = list(calibration.scores), []
         for video in read_footage(data, for_testing=True).test:

@@ -39,7 +39,7 @@ class Verdict(pydantic.BaseModel):  # type: ignore[name-defined]
     threshold: float
     anomalous: bool = pydantic.Field(description="Whether the score exceeds the threshold")
     regions: list[Region] = pydantic.Field(description="The defects, the worst first")
-    terms: dict[str, float] = pydantic.Field(description="The parts of the score, if the method has any")
+    terms: dict[str, float] = pydantic.Field(description="The value of each term of the score")
     warning: str = pydantic.Field(description="How the image's format differs from the training images'")
     overlay: str | None = pydantic.Field(
         description="If asked for, the image under its heat map, as a data URL"
@@ -91,15 +91,17 @@ async def _check_request(request: fastapi.Request) -> None:  # type: ignore[name
 
 
 def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
-    [picture] = model.pictures([upload])
-    [verdict] = model.verdicts([picture])
+    [found] = model.inspect([upload])
+    if isinstance(found, UserError):
+        raise found
+    pixels, verdict = found
     return Verdict(
         **{
             name: getattr(verdict, name)
             for name in ("class_name", "score", "threshold", "anomalous", "terms", "warning")
         },
         regions=[region.as_dict() for region in verdict.regions],
-        overlay=embed(overlaid(picture.pixels, verdict, model.input_spec.white)) if overlay else None,
+        overlay=embed(overlaid(pixels, verdict, model.input_spec.white)) if overlay else None,
     )
 
 
@@ -126,7 +128,7 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """Answers once the model is ready, also while it is busy."""
-        return {"status": "ok", "method": model.method, "classes": list(model.classes)}
+        return {"status": "ok", "method": model.schema.method, "classes": list(model.classes)}
 
     refusals = {
         400: "The file is not a readable image, or the request has several files or an unknown parameter",

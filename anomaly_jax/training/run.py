@@ -1,32 +1,26 @@
-"""A whole run: train or resume, calibrate, save, evaluate and report."""
+"""A whole run on any kind of data: train or resume, save, evaluate and report."""
 
 import hashlib
-import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ml_collections import ConfigDict
 
-from anomaly_jax.config import ConfigSource, load_config
-from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.data.dataset_stats import DatasetStats, dataset_stats, short_digests
+from anomaly_jax.config import load_config
 from anomaly_jax.data.layout.listing import images_in
 from anomaly_jax.errors import UnreadableImage, UserError
-from anomaly_jax.evaluation.images import Evaluation, evaluate
+from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.evaluation.staging import staged
+from anomaly_jax.models import saved_model
 from anomaly_jax.models.base_model import BaseModel
-from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.examples import EXAMPLES, Examples
 from anomaly_jax.parallel import hosts
-from anomaly_jax.report.figures import Figure
-from anomaly_jax.report.gallery import Gallery
-from anomaly_jax.system.files import write_json
 from anomaly_jax.system.ownership import METRICS
-from anomaly_jax.training.workdir import LEAST_NORMAL, MODEL, claim
+from anomaly_jax.training.workdir import MODEL, claim
 
 log = logging.getLogger(__name__)
 
@@ -34,145 +28,88 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class TrainingJob:
-    """What a method is given to train on."""
+class Task(Generic[Model]):
+    """What a run does, for one kind of data."""
 
+    model_type: type[Model]
     config: ConfigDict
-    images: DatasetStats
-    run: str
-    workdir: Path | None
-    gallery: Gallery
-    """Takes the training images' own verdicts, which show up defects among them."""
-    cache: Path | None = None
-    curated: bool = False
-    """Whether a benchmark's protocol decides the images, so that none may be left out."""
-    outliers: list[Sample] = field(default_factory=list)
-    """Takes the images that the method leaves out."""
+    data_digest: str
+    train: Callable[[str, Path | None], Model]
+    """Takes the run's fingerprint, and the folder for checkpoints. Of several hosts, only the first has one."""
+    test: Callable[[Model, Path], Evaluation] | None = None
+    """Takes the model and the workdir."""
 
 
-@dataclass(frozen=True)
-class Method:
-    """What a method gives the shared run."""
-
-    detector: type[Detector]
-    check: Callable[[ConfigDict], None]
-    """Raises a UserError for a config that cannot be trained."""
-    inputs: Callable[[ConfigDict], Iterable[Path]]
-    """The files, other than images, whose content decides the model."""
-    train: Callable[[TrainingJob], Detector]
-
-    def configure(self, source: ConfigSource, changes: Mapping[str, object]) -> ConfigDict:
-        config = load_config(source)
-        if config.get("method") != self.detector.method:
-            raise UserError(f"the config's method is {config.get('method')!r}, not {self.detector.method!r}")
-        config = load_config(config, changes)
-        self.check(config)
-        return config
-
-
-class Outcome(NamedTuple):
-    model: BaseModel
+class Outcome(NamedTuple, Generic[Model]):
+    model: Model
     evaluation: Evaluation
 
+    def complete_model(self) -> Model:
+        """The model, unless a test file could not be read or a result could not be written."""
+        if errors := self.evaluation.errors:
+            raise UnreadableImage(
+                f"the model is saved, but its results are not complete: {'; '.join(errors)}"
+            )
+        return self.model
 
-def fingerprint(config: ConfigDict, data: str, files: Iterable[Path] = ()) -> str:
-    """Identifies a run by its settings, a digest of its data, and the content of the files that it reads."""
-    digest = hashlib.sha256(f"{portable(config).to_json(sort_keys=True)}{data}".encode())
+
+def _without_paths(config: ConfigDict) -> ConfigDict:
+    """A model may be shared, and what those paths led to is in it."""
+    return load_config(config, {key: "" for key in ("weights", "ignore_mask") if key in config}).lock()
+
+
+def _fingerprint(settings: ConfigDict, task: Task, files: Sequence[Path]) -> str:
+    """Identifies a run by its settings, its data, and the content of the other files that it reads."""
+    digest = hashlib.sha256(f"{settings.to_json(sort_keys=True)}{task.data_digest}".encode())
     for path in files:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    if (masks := config.get("ignore_mask")) and Path(masks).is_dir():
+    if (masks := task.config.get("ignore_mask")) and Path(masks).is_dir():
         # A mask's name says which class it is for.
         digest.update(ascii([path.stem for path in images_in(Path(masks))]).encode())
     return digest.hexdigest()
 
 
-def portable(config: ConfigDict) -> ConfigDict:
-    """Without local paths. A model may be shared, and what those paths led to is in it."""
-    return load_config(config, {key: "" for key in ("weights", "ignore_mask") if key in config})
+def _settings(task: Task, workdir: Path | None) -> ConfigDict:
+    """The config as the workdir's model has saved it, if that is the same once it has been migrated."""
+    settings = _without_paths(task.config)
+    with suppress(UserError):
+        if workdir:
+            saved = ConfigDict(saved_model.read_manifest(workdir / MODEL)["config"])
+            migrated = task.model_type.schema.complete(saved)
+            if migrated.to_json(sort_keys=True) == settings.to_json(sort_keys=True):
+                return saved
+    return settings
 
 
-@contextmanager
-def model_of(
-    kind: type[Model], train: Callable[[Path | None], Model], run: str, workdir: Path | None, overwrite: bool
-) -> Iterator[Model]:
-    """A run's model: trained and saved, or loaded if the run has finished. The workdir is held meanwhile.
+def run(task: Task[Model], workdir: Path | None, *, overwrite: bool = False) -> Outcome[Model]:
+    """Trains a model, or loads it if this run has finished before.
 
     Args:
-        train: takes the folder to keep its checkpoints in. Of several hosts, only the first has one.
+        workdir: where to resume, and to write the model, its metrics and its report.
+        overwrite: whether to replace another run's work there.
     """
+    files = list(task.model_type.schema.input_files(task.config))
+    identity = _fingerprint(_settings(task, None if overwrite else workdir), task, files)
+    own = workdir if hosts.is_first() else None
     with ExitStack() as stack:
-        own = workdir if hosts.is_first() else None
         finished = hosts.broadcast_from_first(
-            lambda: bool(own and stack.enter_context(claim(own, run, overwrite)))
+            lambda: bool(own and stack.enter_context(claim(own, identity, overwrite)))
         )
         if workdir and finished:
-            model = kind.load(workdir / MODEL)
+            model = task.model_type.load(workdir / MODEL)
         else:
-            model = train(own)
+            model = task.train(identity, own)
             examples = Examples(workdir.resolve() / EXAMPLES) if workdir else None
-            model = replace(model, config=portable(model.config), examples=examples, cache=None)
+            model = replace(model, config=_without_paths(model.config), examples=examples, cache=None)
             if own and examples:
                 model.save(own / MODEL, overwrite=True)
                 examples.keep_only(product.examples_key for product in model.classes.values())
         log.info("%s", "\n".join(model.describe()))
-        yield model
-
-
-def write_results(
-    result: Evaluation,
-    workdir: Path,
-    model: BaseModel,
-    note: str = "",
-    more: dict[str, list[Figure]] | None = None,
-) -> None:
-    """Replaces the run's metrics and report."""
-    with staged(workdir, "train", tables=[METRICS]) as staging:
-        result.write(staging.folder, model.calibrations, note, more)
-    result.errors += staging.errors
-
-
-def run(
-    method: Method,
-    dataset: Dataset,
-    config: ConfigDict,
-    workdir: Path | None = None,
-    overwrite: bool = False,
-    cache: Path | None = None,
-) -> Outcome:
-    """Trains a model. With a workdir, it resumes, and writes the model, its metrics and its report there.
-
-    Args:
-        cache: a folder that several runs share, in place of the workdir, for what is slow to compute.
-    """
-    images = dataset_stats(dataset.train, curated=dataset.curated)
-    cache = (cache or workdir) if hosts.is_first() else None
-    identity = fingerprint(config, images.digest, method.inputs(config))
-
-    def train(folder: Path | None) -> Detector:
-        job = TrainingJob(config, images, identity, folder, Gallery(images.white), cache, dataset.curated)
-        model = method.train(job)
-        left_out = [sample for found in images.classes.values() for sample in found.blank] + job.outliers
-        model.show_left_out(left_out, images.names(left_out), job.gallery)
-        if folder:
-            write_json(folder / LEAST_NORMAL, job.gallery.figures())
-        trained_on = short_digests(images.learnt_digests(left_out))
-        return replace(model, image_size=images.usual_size, trained_on=trained_on)
-
-    with model_of(method.detector, train, identity, workdir, overwrite) as model:
-        if workdir is None:
+        if not (workdir and task.test):
             return Outcome(model, Evaluation())
-        result = evaluate(replace(model, cache=cache), dataset.test)
-        kept = workdir / LEAST_NORMAL
-        suspects = json.loads(kept.read_bytes()) if kept.exists() else {}
-        write_results(result, workdir, model, dataset.note, suspects)
+        result = task.test(model, workdir)
+        with staged(workdir, "train", tables=[METRICS]) as staging:
+            result.write(staging.folder, model.calibrations)
+        result.errors += staging.errors
     return Outcome(model, result)
-
-
-def complete(outcome: Outcome, workdir: Path | None) -> BaseModel:
-    """The model, unless a test file could not be read."""
-    if errors := outcome.evaluation.errors:
-        raise UnreadableImage(
-            f"the model is saved in {workdir}, but its results are not complete: {'; '.join(errors)}"
-        )
-    return outcome.model

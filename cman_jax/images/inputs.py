@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,14 @@ from ml_collections import ConfigDict
 from anomaly_jax.backbones import BACKBONES, Backbone
 from anomaly_jax.data.tiling import InputSpec
 from anomaly_jax.data.vector_cache import VectorCache
-from anomaly_jax.models.saved_model import Tree
+from anomaly_jax.models.state import ArrayTree
+from anomaly_jax.models.terms import Values
 from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.ops.resample import linear_matrix
 from anomaly_jax.parallel import devices
 
-Tracer = Callable[[np.ndarray, np.ndarray], np.ndarray | Callable[[], np.ndarray]]
-"""Each place's share of a sample's error, from its reconstruction and its pull; if costly, on demand."""
+ErrorMapFn = Callable[[np.ndarray, np.ndarray], np.ndarray | Callable[[], np.ndarray]]
+"""Each place's share of a sample's error, from its reconstruction and its weighted error; if costly, on demand."""
 
 _ENLARGEMENT, _SMALLEST_VIEW = 2.5, 70
 """A backbone sees more in a tiny image that is enlarged, up to a point."""
@@ -33,11 +34,19 @@ _REVISION = 1
 class Inputs(Protocol):
     batch_size: int
 
-    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
-        """A sample and a tracer for each of up to `batch_size` views, or for a `lone` one."""
+    def __call__(
+        self, views: Sequence[Values], *, alone: bool = False
+    ) -> tuple[np.ndarray, list[ErrorMapFn]]:
+        """A sample and an error map for each of up to `batch_size` views. JAX may be tracing them.
 
-    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
-        """The same of an array of views, as a pure function that JAX can trace."""
+        Args:
+            alone: whether this is one view, and no batch will follow.
+        """
+
+
+def stack(arrays: Sequence[Values]) -> np.ndarray:
+    """In NumPy, which is quicker for small arrays, unless JAX is tracing them."""
+    return arrays[0].__array_namespace__().stack(arrays)
 
 
 def mix_channels(views: Float[np.ndarray, "... 3"], channels: int) -> Float[np.ndarray, "... channels"]:
@@ -56,11 +65,10 @@ class Pixels:
         self._channels = config.view.channels
         self.batch_size = 64
 
-    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
-        return self.formula(np.stack(views))
-
-    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
-        samples = mix_channels(views, self._channels)
+    def __call__(
+        self, views: Sequence[Values], *, alone: bool = False
+    ) -> tuple[np.ndarray, list[ErrorMapFn]]:
+        samples = mix_channels(stack(views), self._channels)
         return samples, [partial(_pixel_errors, x) for x in samples]
 
 
@@ -70,7 +78,7 @@ def _backbone(config: ConfigDict) -> Backbone:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _embed(backbone: Backbone, layer: int, params: Any, views: Array) -> tuple[Array, Array]:
+def _embed(backbone: Backbone, layer: int, params: ArrayTree, views: Array) -> tuple[Array, Array]:
     """The image's own vector beside its mean patch, each of length 1; and the patches on that scale."""
     grids, whole = backbone(params, views)
     patches = jax.nn.standardize(grids[layer])
@@ -82,7 +90,7 @@ def _embed(backbone: Backbone, layer: int, params: Any, views: Array) -> tuple[A
 def _patch_errors(
     patches: Float[np.ndarray, "h w d"], x_hat: np.ndarray, weighted_error: np.ndarray
 ) -> np.ndarray:
-    """Given the pull, the error of the mean patch is the mean of these."""
+    """Given the weighted error, the error of the mean patch is the mean of these."""
     own = slice(patches.shape[-1], 2 * patches.shape[-1])
     return ((patches - x_hat[own]) @ weighted_error[own]).clip(min=0)
 
@@ -90,7 +98,7 @@ def _patch_errors(
 class Features:
     """One vector: the class token for what the image shows, the mean patch for its style, and a thumbnail."""
 
-    def __init__(self, config: ConfigDict, view: InputSpec, params: Tree, cache: Path | None) -> None:
+    def __init__(self, config: ConfigDict, view: InputSpec, params: ArrayTree, cache: Path | None) -> None:
         self._options, self._params, self._folder = config.features, params, cache
         self._backbone = backbone = _backbone(config)
         self._placed = devices.per_device(lambda: backbone.rounded(params))
@@ -109,40 +117,37 @@ class Features:
             digest.update(leaf.data)
         return VectorCache(self._folder, digest.digest())
 
-    def _run(self, views: Sequence[np.ndarray], lone: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, views: np.ndarray, alone: bool) -> tuple[np.ndarray, np.ndarray]:
         # A call with a single image is common enough to be worth a program of its own.
-        padded = np.stack(views).take(range(1 if lone else self.batch_size), axis=0, mode="clip")
-        vectors, patches = jax.device_get(_embed(self._backbone, self._options.layer, self._placed(), padded))
+        padded = views if alone else views.take(range(self.batch_size), axis=0, mode="clip")
+        results = _embed(self._backbone, self._options.layer, self._placed(), padded)
+        vectors, patches = results if devices.is_traced(results) else jax.device_get(results)
         return vectors[: len(views)], patches[: len(views)]
 
     def _later(
         self, view: np.ndarray, x_hat: np.ndarray, weighted_error: np.ndarray
     ) -> Callable[[], np.ndarray]:
         """A cache holds no patches, and most maps of a benchmark are never looked at."""
-        return lambda: _patch_errors(self._run([view], lone=True)[1][0], x_hat, weighted_error)
+        return lambda: _patch_errors(self._run(view[None], alone=True)[1][0], x_hat, weighted_error)
 
-    def _samples(self, vectors: Any, views: Any) -> Any:
+    def _samples(self, vectors: np.ndarray, views: np.ndarray) -> np.ndarray:
         gains = np.repeat(np.array([self._options.class_token, 1], np.float32), vectors.shape[1] // 2)
         small = self._rows @ (views[..., 0] + views[..., 1] + views[..., 2]) @ self._columns.T
         thumbnails = small.reshape(len(views), -1) * np.float32(self._options.thumbnail / (3 * _THUMBNAIL))
         return views.__array_namespace__().concatenate([gains * vectors, thumbnails], axis=1)
 
-    def __call__(self, views: Sequence[np.ndarray], lone: bool = False) -> tuple[np.ndarray, list[Tracer]]:
-        keys = [self._cache.key(view) for view in views] if self._cache else []
-        known = self._cache.get(keys) if self._cache else [None]
-        tracers: list[Tracer]
-        if any(vector is None for vector in known):
-            vectors, patches = self._run(views, lone)
-            tracers = [partial(_patch_errors, grid) for grid in patches]
-            if self._cache:
-                self._cache.put(keys, vectors)
-        else:
-            vectors, tracers = np.stack(known), [partial(self._later, view) for view in views]  # type: ignore[arg-type]
-        return self._samples(vectors, np.stack(views)), tracers
-
-    def formula(self, views: Any) -> tuple[Any, list[Tracer]]:
-        vectors, patches = _embed(self._backbone, self._options.layer, self._placed(), views)
-        return self._samples(vectors, views), [partial(_patch_errors, grid) for grid in patches]
+    def __call__(
+        self, views: Sequence[Values], *, alone: bool = False
+    ) -> tuple[np.ndarray, list[ErrorMapFn]]:
+        batch = stack(views)
+        keys = [self._cache.key(view) for view in batch] if self._cache else []
+        known = [vector for vector in self._cache.get(keys) if vector is not None] if self._cache else []
+        if len(known) == len(batch):
+            return self._samples(np.stack(known), batch), [partial(self._later, view) for view in batch]
+        vectors, patches = self._run(batch, alone)
+        if self._cache:
+            self._cache.put(keys, vectors)
+        return self._samples(vectors, batch), [partial(_patch_errors, grid) for grid in patches]
 
 
 def fit_input_spec(config: ConfigDict, sizes: Sequence[tuple[int, int]], white: int | None) -> InputSpec:
@@ -157,14 +162,14 @@ def fit_input_spec(config: ConfigDict, sizes: Sequence[tuple[int, int]], white: 
     )
 
 
-def frozen_arrays(config: ConfigDict) -> Tree:
-    """What `inputs_of` needs. Float16 halves a saved model, and is finer than the products' bfloat16."""
+def frozen_backbone(config: ConfigDict) -> ArrayTree | None:
+    """In float16, which halves a saved model, and is finer than the bfloat16 of the products."""
     if config.input == "pixels":
-        return {}
-    return {
-        "backbone": jax.tree.map(lambda x: x.astype(np.float16), _backbone(config).pretrained(config.weights))
-    }
+        return None
+    return jax.tree.map(lambda x: x.astype(np.float16), _backbone(config).pretrained(config.weights))
 
 
-def inputs_of(config: ConfigDict, view: InputSpec, arrays: Tree, cache: Path | None) -> Inputs:
-    return Pixels(config) if config.input == "pixels" else Features(config, view, arrays["backbone"], cache)
+def inputs_of(
+    config: ConfigDict, input_spec: InputSpec, backbone: ArrayTree | None, cache: Path | None
+) -> Inputs:
+    return Pixels(config) if backbone is None else Features(config, input_spec, backbone, cache)

@@ -1,79 +1,63 @@
 """A trained CMAN model of images."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
-from jaxtyping import Array
+import numpy as np
 
 from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.sources import Data, read_benchmark
-from anomaly_jax.data.tiling import TileLayout
+from anomaly_jax.export.exportable import ExportableDetector
 from anomaly_jax.models import maps
-from anomaly_jax.models.detector import DecodedImage, Detector, Finish, in_batches
-from anomaly_jax.models.prediction import Prediction, check_finite
-from anomaly_jax.parallel import devices
-from cman_jax.core import CmanModel, weigh
-from cman_jax.images.inputs import Inputs, inputs_of
+from anomaly_jax.models.detector import EncodedImage, ScoringFn
+from anomaly_jax.models.terms import ImageScore, Values
+from cman_jax.core import State
+from cman_jax.images.inputs import ErrorMapFn, Inputs, inputs_of, stack
+from cman_jax.model import CmanModel
 
 
-class ImageModel(CmanModel, Detector):
+class Encoding(NamedTuple):
+    sample: np.ndarray
+    """What the autoencoder is shown."""
+    error_map: ErrorMapFn
+
+
+class ImageModel(CmanModel, ExportableDetector[State, None, Encoding]):
     """Scores an image as a whole: how badly its memory rebuilds it, plus how unlikely its code is."""
 
     @cached_property
     def inputs(self) -> Inputs:
-        return inputs_of(self.config, self.input_spec, self.arrays, self.cache)
+        return inputs_of(self.config, self.input_spec, self.state.backbone, self.cache)
 
-    def _draw(self, errors: Any) -> Any:
+    @property
+    def batch_size(self) -> int:
+        return self.inputs.batch_size
+
+    def encode(self, views: Sequence[Values], *, alone: bool) -> list[Encoding]:
+        samples, error_maps = self.inputs(views, alone=alone)
+        return [Encoding(samples[index], error_map) for index, error_map in enumerate(error_maps)]
+
+    def _draw(self, errors: Values | Callable[[], Values]) -> Values:
         values = maps.anomaly_map(errors() if callable(errors) else errors, self.config.map)
-        return values * self.arrays["map_gain"]
+        return values * np.asarray(self.state.map_gain)
 
-    def _judge(self, numbered: tuple[int, list[DecodedImage]]) -> list[Prediction]:
-        [(name, product)] = self.classes.items()
-        number, batch = numbered
-        thresholds = product.calibration.threshold, product.calibration.pixel_threshold
-        verdicts = []
-        samples, tracers = self.inputs([p.whole for p in batch], lone=number == 0 and len(batch) == 1)
-        seen = self.core(samples)
-        for i, ((path, pixels, _), terms) in enumerate(zip(batch, self.calibrated(seen.terms), strict=True)):
-            score, x_hat, size = sum(terms.values()), seen.x_hat[i].copy(), pixels.shape[:2]
-            check_finite(score, path)
-            nearest = self.examples.nearest(product.examples_key, seen.z[i]) if self.examples else None
-            draw = partial(self._draw, tracers[i](x_hat, seen.weighted_error[i]))
-            verdicts.append(
-                Prediction(
-                    score,
-                    *thresholds,
-                    name,
-                    size,
-                    draw,
-                    path,
-                    nearest,
-                    terms,
-                    x_hat,
-                    self.input_warning(batch[i], name),
-                )
-            )
-        return verdicts
+    def _score(self, _name: str, images: list[EncodedImage[Encoding]]) -> list[ImageScore]:
+        scores = self.scorer(stack([image.encoding.sample for image in images]))
+        calibrated, results = self.calibrated(scores.terms), []
+        for index, image in enumerate(images):
+            terms = {name: values[index] for name, values in calibrated.items()}
+            x_hat = scores.x_hat[index]
+            draw = partial(self._draw, image.encoding.error_map(x_hat, scores.weighted_error[index]))
+            scored = ImageScore(sum(terms.values()), terms, draw, scores.z[index], x_hat)  # type: ignore[arg-type]
+            results.append(self.with_extra_terms(scored, image.view) if self.extra_terms.names else scored)
+        return results
 
-    def verdicts(self, pictures: Iterable[DecodedImage]) -> Iterator[Prediction]:
-        batches = enumerate(in_batches(pictures, self.inputs.batch_size))
-        return chain.from_iterable(devices.map_overlapped(self._judge, batches))
-
-    def formula(self, cut: Callable[[TileLayout], Array], finish: Finish) -> Any:
-        [product] = self.classes.values()
-        samples, [tracer] = self.inputs.formula(cut(product.layout))
-        seen = self.core(samples)
-        terms = weigh(seen.terms, self.arrays["weights"], product.calibration.scale)
-        return finish(
-            0,
-            sum(term[0] for term in terms.values()),
-            self._draw(tracer(seen.x_hat[0], seen.weighted_error[0])),
-        )
+    def scoring_fn(self) -> ScoringFn[Encoding]:
+        return self._score
 
     def test_samples(self, data: Data) -> list[Sample]:
         """In a labelled benchmark, the model's own class is the normal one."""
-        if labelled := read_benchmark(data):
-            return labelled.one_class(next(iter(self.classes)), self.config.protocol, self.config.seed).test
+        if benchmark := read_benchmark(data):
+            return benchmark.one_class(next(iter(self.classes)), self.config.protocol, self.config.seed).test
         return super().test_samples(data)

@@ -1,4 +1,4 @@
-"""What a stream of frames is cut into, and how the scores of those pieces become scores of frames."""
+"""What a stream of frames is cut into, and how the scores of those windows become scores of frames."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -26,15 +26,15 @@ class Windower(Protocol):
     samples_per_frame: float
 
     def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
-        """Pieces whose spans start ever later, and together cover every frame."""
+        """Windows whose spans start ever later, and together cover every frame."""
 
 
-def spread(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:
+def mean_per_frame(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:
     """For frames 0, 1, 2 and on, the mean of the results whose span holds it, as soon as all have come.
 
     At the ends of a video the mean is over fewer results. Padding with zeros would favour its middle.
 
-    >>> [x.item() for x in spread([(range(-1, 2), np.array(2.0)), (range(0, 3), np.array(4.0))])]
+    >>> [x.item() for x in mean_per_frame([(range(-1, 2), np.array(2.0)), (range(0, 3), np.array(4.0))])]
     [3.0, 3.0, 4.0]
     """
     waiting: deque[list[np.ndarray]] = deque()

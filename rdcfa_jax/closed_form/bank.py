@@ -13,12 +13,10 @@ from anomaly_jax.ops.coreset import Coreset, greedy_coreset
 from anomaly_jax.parallel import devices
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import FOLDS, Descriptor, describe, fit_descriptor
+from rdcfa_jax.closed_form.state import BankState
 
 Grids = Callable[[], Iterable[tuple[int, np.ndarray]]]
 """Gives, as often as it is called, grids of features with the number of the image that each is from."""
-
-Arrays = dict[str, np.ndarray]
-"""A bank as it is saved: φ's `mean` and `kernel`, the `rows`, and the squared `radius` that they cover."""
 
 _COPIES_SHARE = 8
 _CANDIDATES_PER_ROW = 8
@@ -115,7 +113,7 @@ class Bank:
         shrinkage: float,
         seed: int,
         dtype: str,
-        known: Arrays | None = None,
+        known: BankState | None = None,
         cross_fit: bool = True,
     ) -> "Bank":
         """Up to `rows` rows from `count` photos, and an eighth as many from their shifted copies.
@@ -124,10 +122,10 @@ class Bank:
         closely as the old ones.
         """
         if known:
-            phi = Descriptor(known["mean"], known["kernel"])
-            old = known["rows"].astype(np.float32)
+            phi = Descriptor(known.mean, known.kernel)
+            old = known.rows.astype(np.float32)
             fold_phis = [phi] * FOLDS
-            picked = Coreset(old, np.full(len(old), -1), float(known["radius"]))
+            picked = Coreset(old, np.full(len(old), -1), float(known.radius))
             picked = _joined(
                 picked, greedy_coreset(_described(phi, photos, dtype), rows, seed, dtype, picked)
             )
@@ -143,17 +141,17 @@ class Bank:
             picked = _joined(picked, more)
         return cls(phi, picked, fold_phis, refills)
 
-    def arrays(self, left_out: Sequence[int] = ()) -> Arrays:
+    def state(self, left_out: Sequence[int] = ()) -> BankState:
         """The bank as it is saved, without the rows of the images that have these numbers."""
         rows = self.rows.points[~np.isin(self.rows.owners, left_out)]
         # Repeating rows changes no distance, and keeps the size for which the search was compiled.
         rows = np.resize(rows, self.rows.points.shape).astype(np.float16)
-        return {**self.phi._asdict(), "rows": rows, "radius": np.array(self.rows.radius, np.float32)}
+        return BankState(*self.phi, rows, np.array(self.rows.radius, np.float32))
 
-    def without(self, fold: int) -> Arrays:
+    def without(self, fold: int) -> BankState:
         """The bank as it would be had the images of one fold been absent."""
-        phi, (points, owners, _) = self.fold_phis[fold], self.rows
+        phi, (points, owners, radius) = self.fold_phis[fold], self.rows
         rows = np.vstack([points[(owners < 0) | (owners % FOLDS != fold)], self.refills[fold]])
         # Repeating rows up to one size for all folds changes no distance, and saves compiling for each.
         rows = np.resize(rows, points.shape)
-        return {**phi._asdict(), "rows": rows @ np.linalg.solve(self.phi.kernel, phi.kernel)}
+        return BankState(*phi, rows @ np.linalg.solve(self.phi.kernel, phi.kernel), np.array(radius))

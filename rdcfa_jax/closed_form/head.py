@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +15,11 @@ from anomaly_jax.ops.resample import cubic_matrix, resample
 from anomaly_jax.parallel import devices
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import Descriptor, describe
+from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.features import Features
 
-Classes = dict[str, dict[str, Any]]
-_Bank = tuple[Descriptor, Float[Array, "n d"]]
+Classes = dict[str, ClosedFormClass]
+_Bank = tuple[Descriptor, Float[Array | np.ndarray, "n d"]]
 
 
 @partial(jax.jit, static_argnums=2)
@@ -54,13 +54,12 @@ def _recognise(prototypes: Float[Array, "n e"], owners: Array, features: Feature
 
 
 def _prototypes(classes: Classes) -> tuple[np.ndarray, np.ndarray]:
-    own = [arrays["prototypes"] for arrays in classes.values()]
+    own = [state.prototypes for state in classes.values()]
     return np.concatenate(own), np.repeat(np.arange(len(own)), [len(x) for x in own])
 
 
 def _banks(classes: Classes, dtype: str, name: str) -> list[_Bank]:
-    stored = (classes[name]["banks"][str(level)] for level in range(len(classes[name]["banks"])))
-    return [(Descriptor(x["mean"], x["kernel"]), x["rows"].astype(jnp.dtype(dtype))) for x in stored]
+    return [(Descriptor(x.mean, x.kernel), x.rows.astype(jnp.dtype(dtype))) for x in classes[name].banks]
 
 
 class ClosedFormHead:

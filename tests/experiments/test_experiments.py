@@ -10,8 +10,8 @@ from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.experiments.__main__ import main
 from anomaly_jax.experiments.plan import Experiment, Variant
 from anomaly_jax.experiments.runner import conduct
-from cman_jax.api import METHOD as CMAN
-from rdcfa_jax.api import METHOD as RD_CFA
+from cman_jax.settings import SCHEMA as CMAN
+from rdcfa_jax.settings import SCHEMA as RD_CFA
 from rdcfa_jax.trials import latent_space
 from rdcfa_jax.vae import Outputs, loss_terms
 from tests.support import PIXELS, SMALL_PUBLISHED, command_runner, flags, street, write_idx, write_video

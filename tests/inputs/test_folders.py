@@ -35,7 +35,8 @@ def test_a_users_own_folder(cli, recipe, parts, tmp_path):
         save(data / f"NG/{i}.png", image)
     for clutter in (".DS_Store", "OK/._1.png", "OK/Thumbs.db", "OK/readme.txt"):
         (data / clutter).write_bytes(b"\0\5\26\7")
-    assert cli(*recipe.training(data, tmp_path / "run"), "--config.batch_size=4") == (0, [])
+    batches = [] if recipe.config == "inspection" else ["--config.batch_size=4"]
+    assert cli(*recipe.training(data, tmp_path / "run"), *batches) == (0, [])
     assert list(recipe.load(tmp_path / "run/model").classes) == ["caps, é"]
     assert metrics_in(tmp_path / "run")["mean"].keys() == {"recall"}
     listed = (tmp_path / "run/report.html").read_text().split("least normal")[1]

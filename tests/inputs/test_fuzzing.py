@@ -17,8 +17,8 @@ from anomaly_jax.data.public.visa import read_visa
 from anomaly_jax.data.video.labels import read_labels
 from anomaly_jax.errors import UserError
 from anomaly_jax.models import saved_model
-from cman_jax.api import METHOD as CMAN
-from rdcfa_jax.api import METHOD as RD_CFA
+from cman_jax.settings import SCHEMA as CMAN
+from rdcfa_jax.settings import SCHEMA as RD_CFA
 from tests.support import save, write_idx
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4)), min_size=1, max_size=4)

@@ -19,10 +19,12 @@ from tests.support import RECIPES, images_of, python, save, scores, write_datase
 
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(order=st.lists(st.integers(0, 7), min_size=2, max_size=9))
-def test_a_score_ignores_the_order_and_the_size_of_its_batch(image_model, parts, order):
+def test_a_score_ignores_the_order_and_the_size_of_its_batch(recipe, image_model, parts, order):
     images = [parts.test[3 * i].image for i in order]
     alone = [scores(image_model, image)[0] for image in images]
-    assert scores(image_model, images) == pytest.approx(alone, rel=0.01)
+    # CMAN compiles a program of its own for one image, and its rounding can move a code into another bin.
+    tolerance = 0.01 if recipe.package == "cman_jax" else 1e-5
+    assert scores(image_model, images) == pytest.approx(alone, rel=tolerance)
 
 
 def test_a_saved_model_scores_the_same_in_a_new_process_with_no_network(recipe, image_model, parts, tmp_path):
@@ -74,7 +76,8 @@ def test_memory_stays_flat_with_ten_times_the_images(name, tmp_path, monkeypatch
     """Holding the 270 further images, their maps or their patches would take 50 MB or more."""
     monkeypatch.setattr(coreset, "_POOL_BYTES", 4_000_000)
     monkeypatch.setattr(descriptor, "_SAMPLE", 4096)
-    recipe, peaks = RECIPES[name]._replace(changes=RECIPES[name].changes | {"num_epochs": 2}), []
+    short = {} if name == "default_run" else {"num_epochs": 2}
+    recipe, peaks = RECIPES[name]._replace(changes=RECIPES[name].changes | short), []
     for count in (30, 30, 300):
         data = write_dataset(synthetic_parts(count, count // 2, ["gear"]), tmp_path / f"{len(peaks)}")
         tracemalloc.start()

@@ -130,7 +130,7 @@ def noting(module, name, function):
         return result
     setattr(module, name, call)
 
-noting(patches, "_extract", features._extract)
+noting(features, "_extract", features._extract)
 noting(coreset, "_shorten", coreset._shorten)
 sys.exit(rdcfa_jax.main.main(sys.argv[1:]))
 """

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -16,6 +17,8 @@ from anomaly_jax.data.video.labels import read_labels
 from anomaly_jax.errors import UserError
 
 log = logging.getLogger(__name__)
+
+Videos = VideoSource | Iterable[VideoSource]
 
 
 @dataclass(frozen=True, eq=False)
