@@ -110,7 +110,7 @@ def _fit_in_closed_form(
         images = job.images.classes[name]
         return to_tree(fit_class(job.config, extractor, terms, images, layouts[name], folder=job.workdir))
 
-    for number, tree in enumerate(hosts.map_over_hosts(partial(map, fit), names[done:], 1), start=done + 1):
+    for number, tree in enumerate(hosts.map_over_hosts(partial(map, fit), names[done:], block=1), start=done + 1):
         checkpoints.save(number, tree)
         yield from_tree(ClassFit, tree)
 

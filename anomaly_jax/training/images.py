@@ -44,7 +44,7 @@ class TrainingJob:
 
 
 def record_learnt(model: Model, images: DatasetStats, outliers: list[Sample], gallery: Gallery) -> Model:
-    """Names and shows the outliers and the blank frames, and returns a model that remembers all the others."""
+    """Names and shows the outliers and the blank frames, and notes all the others in the model."""
     left_out = [sample for found in images.classes.values() for sample in found.blank] + outliers
     verdicts = model.stream([sample.image for sample in left_out]) if left_out else ()
     for sample, name, verdict in zip(left_out, images.names(left_out), verdicts, strict=True):

@@ -35,7 +35,7 @@ class Task(Generic[Model]):
     config: ConfigDict
     data_digest: str
     train: Callable[[str, Path | None], Model]
-    """Takes the run's fingerprint, and the folder for checkpoints. Of several hosts, only the first has one."""
+    """Takes the run's fingerprint and the workdir. Of several hosts, only the first has a workdir."""
     test: Callable[[Model, Path], Evaluation] | None = None
     """Takes the model and the workdir."""
 

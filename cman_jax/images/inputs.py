@@ -22,7 +22,7 @@ from anomaly_jax.ops.resample import linear_matrix
 from anomaly_jax.parallel import devices
 
 ErrorMapFn = Callable[[np.ndarray, np.ndarray], np.ndarray | Callable[[], np.ndarray]]
-"""Each place's share of a sample's error, from its reconstruction and its weighted error; if costly, on demand."""
+"""From a reconstruction and its weighted error to each patch's share of the error; if costly, on demand."""
 
 _ENLARGEMENT, _SMALLEST_VIEW = 2.5, 70
 """A backbone sees more in a tiny image that is enlarged, up to a point."""
