@@ -64,5 +64,9 @@ def init_with_numpy(init: Callable[[Array], Tree], seed: int) -> Tree:
     finally:
         _declared.reset(token)
     distributions = {id(array): distribution for array, distribution in declared}
-    uniform = partial(np.random.default_rng(seed).random, dtype=np.float32)
+    random = np.random.default_rng(seed)
+
+    def uniform(shape: Shape) -> np.ndarray:
+        return random.random(shape, dtype=np.float32)
+
     return jax.tree.map(lambda array: distributions[id(array)](uniform, array.shape), traced[0])

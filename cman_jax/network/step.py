@@ -28,6 +28,7 @@ AdamStates = dict[str, optax.OptState]
 Batch = tuple[Float[Array, "n ..."], Int[Array, " n"]]
 """One device's samples, and the index of each in the training set."""
 Losses = dict[str, Array]
+StepNumber = Int[Array | np.ndarray, ""]
 
 
 class TrainState(NamedTuple):
@@ -35,7 +36,7 @@ class TrainState(NamedTuple):
 
     variables: Variables
     optimiser: AdamStates
-    step: Int[Array | np.ndarray, ""]
+    step: StepNumber
 
 
 class Hyperparameters(NamedTuple):
@@ -123,8 +124,8 @@ def _compute_gradients(
 
 
 def _update_params(
-    params: Params, optimiser: AdamStates, gradients: Params, step: Array, settings: Hyperparameters
-) -> tuple[Params, Array]:
+    params: Params, optimiser: AdamStates, gradients: Params, step: StepNumber, settings: Hyperparameters
+) -> tuple[Params, StepNumber]:
     """The parameters and the step number after one step of Adam."""
     # optax needs a fixed length for a schedule, so it gets the finished share of a length of 1.
     progress = (step - settings.decay_start) / settings.decay_steps
@@ -149,7 +150,9 @@ def compiled_step(network: CmanNetwork) -> TrainStep:
     Returns:
         A step for `anomaly_jax.training.loop.Loop`. It overwrites the state that it is given.
     """
-    compute_gradients = partial(_compute_gradients, network.clone(axis_name=devices.AXIS_NAME))
+    compute_gradients: Callable[..., tuple[Params, dict[str, ArrayTree], Losses]] = partial(
+        _compute_gradients, network.clone(axis_name=devices.AXIS_NAME)
+    )
     update_params, update_optimiser = _update_params, _update_optimiser
     parts = trained_parts(network)
     on_cpu = jax.default_backend() == "cpu"
