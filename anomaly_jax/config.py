@@ -33,11 +33,12 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
 
 
 def shipped(folder: str = "") -> dict[str, Path]:
+    """The config files that come with the package, by name."""
     return {path.stem: path for path in sorted((_SHIPPED / folder).glob("*.py"))}
 
 
 def run_config(source: str | os.PathLike[str], kind: type[Config], folder: str = "") -> Config:
-    """What `get_config()` returns, in a file or in the config of this name among the `shipped` ones."""
+    """Calls `get_config()` of a config file, or of the shipped config that has this name."""
     path, known = Path(source), shipped(folder)
     if not path.is_file():
         name = path.stem if path.parent in (Path(), Path("configs", folder)) else None
@@ -55,14 +56,14 @@ def run_config(source: str | os.PathLike[str], kind: type[Config], folder: str =
 
 
 def _shown(value: object) -> str:
-    """On one short line, which an array or an image is not."""
+    """A value as short text for a message. For an array or an image, only its type is shown."""
     text = repr(value)
     fits = len(text) <= 80 and "\n" not in text
     return text if fits or isinstance(value, str) else f"a value of type {type(value).__name__}"
 
 
 def _as_text(key: str, value: object) -> str:
-    """None is the empty text, which switches a setting off."""
+    """Converts a value to text. None becomes the empty string, which switches a setting off."""
     if value is None:
         return ""
     if isinstance(value, str | os.PathLike):
@@ -73,8 +74,8 @@ def _as_text(key: str, value: object) -> str:
     raise UserError(f"config.{key} takes text (a name, or the path of a file or folder), not {_shown(value)}")
 
 
-def _convert(key: str, value: Any, current: Any) -> Any:
-    """`value` as the type of the setting that it replaces. Text is parsed."""
+def _convert(key: str, value: Any, current: object) -> object:
+    """Converts `value` to the type of the setting that it replaces. Text is parsed."""
     if isinstance(current, str):
         return _as_text(key, value)
     try:
@@ -85,15 +86,18 @@ def _convert(key: str, value: Any, current: Any) -> Any:
     parsed = parsed.item() if hasattr(parsed, "item") and math.prod(parsed.shape) == 1 else parsed
     if type(parsed) not in allowed:
         raise UserError(f"config.{key} takes a value like {current!r}, not {_shown(value)}")
-    return type(current)(parsed)
+    return type(current)(parsed)  # type: ignore[call-arg]
 
 
-def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) -> ConfigDict:
-    """A copy of a config.
+def load_config(source: ConfigSource, changes: Mapping[str, object] | None = None) -> ConfigDict:
+    """Loads a config and applies changes to it.
 
     Args:
         source: the name of a shipped config, a Python file with `get_config()`, or a config.
         changes: new values by dotted name, such as `{"view.size": 336}`.
+
+    Returns:
+        A new config. `source` is not changed.
     """
     if not isinstance(source, str | os.PathLike | ConfigDict):
         raise UserError(f"config takes a name, a file or a ConfigDict, not {_shown(source)}")
@@ -103,19 +107,20 @@ def load_config(source: ConfigSource, changes: Mapping[str, Any] | None = None) 
     for key, value in flatten(changes or {}).items():
         if key not in settings:
             close = difflib.get_close_matches(key, settings, n=1)
-            raise UserError(f"config.{key} is not a setting" + "".join(f"; did you mean {x}?" for x in close))
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise UserError(f"config.{key} is not a setting{hint}")
         config.update_from_flattened_dict({key: _convert(key, value, settings[key])})
     return config
 
 
 def require(condition: bool, message: str) -> None:
-    """`message` starts with the name of the setting at fault."""
+    """Raises a UserError unless `condition` holds. `message` starts with the name of the wrong setting."""
     if not condition:
         raise UserError(f"config.{message}")
 
 
 def check_settings(
-    config: ConfigDict, known: ConfigDict, choices: Mapping[str, tuple[Any, ...]], positive: Container[str]
+    config: ConfigDict, known: ConfigDict, choices: Mapping[str, tuple[object, ...]], positive: Container[str]
 ) -> None:
     """Requires the settings of `known` and no others, each among its choices, and no negative number.
 
@@ -150,7 +155,7 @@ class Schema:
 
     method: str
     defaults: Callable[[ConfigDict], ConfigDict]
-    """Every setting that goes with a config's entries. A new one must default to what models did before."""
+    """Returns every setting with its default. A new setting's default must not change older models."""
     recipe_key: str
     """The setting that chooses the recipe."""
     read_only_by: Mapping[str, tuple[str, ...]]

@@ -51,7 +51,7 @@ CmanData = Data | Videos | Footage | np.ndarray
 
 
 def _holds_video(folder: Path) -> bool:
-    """A preview beside each video is usual. More pictures than that could be what the user means."""
+    """Whether a folder holds video. One preview image for each video is allowed; more are ambiguous."""
     videos = count_video_files(folder)
     if videos and len(images_under(folder)) > videos:
         raise UserError(f"{folder}: holds both images and videos; choose --config cman_images or cman_video")
@@ -59,7 +59,7 @@ def _holds_video(folder: Path) -> bool:
 
 
 def _default_config(data: object) -> str:
-    """Video files and lists of clips are known by sight. Frames look like any other images."""
+    """Recognises video files and lists of clips. A folder of frames looks like any other images."""
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, str | os.PathLike):
         path = Path(first).expanduser()
@@ -75,7 +75,10 @@ def _video_task(config: ConfigDict, data: CmanData | None) -> Task[VideoModel]:
 
 
 def _read_images(config: ConfigDict, data: Data | None) -> OneClassBenchmark | Dataset:
-    require(config.input != "vectors", "input is 'vectors', which only Python can give, as an array")
+    require(
+        config.input != "vectors",
+        "input is 'vectors', which works only from Python; pass an array to cman_jax.fit",
+    )
     data = named_data(config.dataset) if data is None else data
     return read_benchmark(data) or read_dataset(data)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from anomaly_jax.config import load_config, require
-from anomaly_jax.data.dataset import Dataset, by_class
+from anomaly_jax.data.dataset import Dataset, Sample, by_class
 from anomaly_jax.data.public.one_class_benchmarks import OneClassBenchmark
 from anomaly_jax.evaluation.metrics import aurocs
 from anomaly_jax.evaluation.results import Evaluation
@@ -50,10 +50,11 @@ def datasets_of(config: ConfigDict, data: OneClassBenchmark | Dataset) -> Datase
 
 
 def _baselines(model: ImageModel, dataset: Dataset) -> dict[str, float]:
-    good, queries = (
-        np.stack(list(read_samples(model.inputs, model.input_spec, [sample.image for sample in samples])))
-        for samples in (dataset.train, dataset.test)
-    )
+    def vectors(samples: list[Sample]) -> np.ndarray:
+        images = [sample.image for sample in samples]
+        return np.stack(list(read_samples(model.inputs, model.input_spec, images)))
+
+    good, queries = vectors(dataset.train), vectors(dataset.test)
     scores = {
         method.__name__: method(good, queries) for method in (baselines.nearest_neighbour, baselines.gaussian)
     }
@@ -61,7 +62,7 @@ def _baselines(model: ImageModel, dataset: Dataset) -> dict[str, float]:
 
 
 def run_benchmark(datasets: Datasets, config: ConfigDict, workdir: Path, overwrite: bool) -> Evaluation:
-    """Each class is a run in a folder of its own, so it resumes. The table of all goes in `workdir`."""
+    """Trains each class in its own folder, where it can resume, and writes the whole table in `workdir`."""
     check_vacant(workdir / MODEL, overwrite)
     check_names_are_free(workdir, "train", [METRICS])
     total, calibrations, note = Evaluation(), {}, ""

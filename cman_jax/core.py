@@ -109,7 +109,7 @@ def fit_state(config: ConfigDict, samples: Samples, checkpoints: Path | None) ->
 
 
 def held_out_samples(config: ConfigDict, groups: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
-    """With only as many as the rate needs, the threshold would be the score of a single sample."""
+    """Chooses the calibration samples: four times the minimum, so that no single one sets the threshold."""
     wanted = 4 * images_needed(config.false_alarm_rate)
     return held_out(groups, shares=config.holdout, wanted=wanted, seed=config.seed)
 
@@ -121,7 +121,10 @@ def fit_weights(config: ConfigDict, unseen: Terms) -> dict[str, np.ndarray]:
     """
     ranges = {name: np.ptp(values) + 1e-3 * np.abs(values).max() for name, values in unseen.items()}
     if not all(0 < width < np.inf for width in ranges.values()):
-        raise UserError("good inputs score zero or NaN: they are all the same, or the model has collapsed")
+        raise UserError(
+            "good inputs score zero or NaN, because they are all the same or the model has collapsed; "
+            "train on more varied data"
+        )
     return {name: np.array(config.score[name] / width, np.float64) for name, width in ranges.items()}
 
 
@@ -131,7 +134,7 @@ def weigh(terms: Terms, weights: Mapping[str, np.ndarray], scale: float = 1.0) -
 
 
 class Fit(NamedTuple):
-    """A trained CMAN, and what it makes of each good sample."""
+    """A trained CMAN, and its results for each good sample."""
 
     state: State
     scores: Float[np.ndarray, " n"]
@@ -140,7 +143,7 @@ class Fit(NamedTuple):
     held: Bool[np.ndarray, " n"]
     """The samples that were not trained on."""
     calibrates: Bool[np.ndarray, " n"]
-    """One of each group of those."""
+    """The samples that set the threshold: one from each held-out group."""
 
 
 def fit_and_score(
@@ -149,7 +152,13 @@ def fit_and_score(
     """Trains on most samples, and weighs the terms on the others.
 
     Args:
+        config: a CMAN config.
+        samples: good images or vectors.
         groups: the number of each sample's group of near-copies.
+        checkpoints: the folder for checkpoints, or None.
+
+    Returns:
+        The trained state, and the score and the code of every sample.
     """
     count, *shape = samples.shape
     held = held_out_samples(config, groups)

@@ -31,10 +31,10 @@ class CmanModel(BaseModel[State, None]):
         return SampleScorer(self.config, self.state)
 
     def calibrated(self, terms: Terms) -> Terms:
-        """On the scale where they add up to 1 for a typical good input."""
+        """Scales the terms so that they add up to 1 for a typical good input."""
         return weigh(terms, self.state.weights, self.product.calibration.scale)
 
-    def with_extra_terms(self, base: ImageScore, view: Values) -> ImageScore:
-        """The whole score of an image or a frame, given it at the size of the model's input."""
-        seen, scale = TermInput(thumbnail_of(view)), self.product.calibration.scale
+    def with_extra_terms(self, base: ImageScore, resized: Values) -> ImageScore:
+        """Adds the extra terms to a score. `resized` is the image at the size of the model's input."""
+        seen, scale = TermInput(thumbnail_of(resized)), self.product.calibration.scale
         return self.extra_terms.combine(base, self.product.terms, seen, scale=scale)

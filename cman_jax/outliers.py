@@ -39,7 +39,15 @@ class CMAN(OutlierMixin, BaseEstimator):
         self.changes, self.random_state = changes, random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """`y` is ignored."""
+        """Trains the model and calibrates its threshold.
+
+        Args:
+            X: good vectors, of the shape (n, features).
+            y: ignored.
+
+        Returns:
+            This estimator.
+        """
         rows = validate_data(self, X, dtype=np.float32, ensure_min_samples=MIN_SAMPLES)
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
@@ -50,14 +58,36 @@ class CMAN(OutlierMixin, BaseEstimator):
         return self
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """The lower, the more abnormal. A typical good vector has -1."""
+        """Scores vectors, with scikit-learn's sign.
+
+        Args:
+            X: vectors, of the shape (n, features).
+
+        Returns:
+            A score for each vector. Lower is more abnormal, and a typical good vector has -1.
+        """
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=np.float32, reset=False)
         return -np.array([verdict.score for verdict in self.model_.stream(rows)])
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Negative for outliers."""
+        """Compares the scores with the threshold.
+
+        Args:
+            X: vectors, of the shape (n, features).
+
+        Returns:
+            A value for each vector, which is negative for outliers.
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """Classifies vectors.
+
+        Args:
+            X: vectors, of the shape (n, features).
+
+        Returns:
+            1 for each inlier, and -1 for each outlier.
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)

@@ -49,7 +49,7 @@ def published() -> ConfigDict:
             "motion": {
                 "gap": 2,  # flow is measured over this many frames, backwards and forwards
                 "smoothing": 3,  # scores are averaged over this many frames on each side
-                "places": 128,  # the busiest of a frame are scored
+                "places": 128,  # the number of cells of a frame that are scored: those that move most
             },
             "samples": 50_000,  # video: the most that are drawn to train on
             "worst": 0,  # video: a frame's score is the mean of this many of its samples; 0 for all
@@ -131,12 +131,12 @@ def _defaults(config: ConfigDict) -> ConfigDict:
 
 
 def _check(config: ConfigDict) -> None:
-    """Names the first setting that cannot work."""
+    """Raises a UserError for the first setting that cannot work."""
     check_settings(config, _defaults(config), _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
     require(
         len(config.holdout) == 2 and 0 < config.holdout[0] <= config.holdout[1] <= 0.5,
-        "holdout must be two shares, rising, and at most 0.5",
+        "holdout must be two shares, the smaller one first, each above 0 and at most 0.5",
     )
     for name in ("down", "up"):
         require(
@@ -144,7 +144,7 @@ def _check(config: ConfigDict) -> None:
             f"autoencoder.{name} must be blocks like ((32, 1, 2), (64, 1, 2))",
         )
     require(_whole_numbers(config.estimator.channels), "estimator.channels must be like (32, 32)")
-    require(config.features.layer < 12, "features.layer must lie from 0 to 11")
+    require(config.features.layer < 12, "features.layer must be from 0 to 11")
     require(config.view.size >= 14 or config.input != "features", "view.size must be at least 14")
     require(config.view.size >= 64 or config.input != "motion", "view.size must be at least 64")
     require(config.motion.smoothing >= config.motion.gap, "motion.smoothing must be at least motion.gap")
@@ -161,11 +161,11 @@ def _check(config: ConfigDict) -> None:
     require(config.beta1 < 1, "beta1 must be below 1")
     require(
         config.num_epochs > 1 or config.schedule == "one_step" or not config.memory.enabled,
-        "num_epochs must be at least 2, as training has two steps",
+        "num_epochs must be at least 2, because training has two steps",
     )
+    uses_density = config.estimator.enabled and config.score.density > 0
     require(
-        config.score.reconstruction + config.score.density * config.estimator.enabled > 0,
-        "score gives no weight to any term",
+        config.score.reconstruction > 0 or uses_density, "score gives no weight to any term; set one above 0"
     )
 
 

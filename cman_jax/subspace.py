@@ -1,7 +1,7 @@
 """The linear ends of the autoencoder for vectors, which are fitted in closed form.
 
 Going in, a vector is reduced to its principal components. Coming out, its error is measured against
-how the errors of good vectors vary, so that a direction in which they never err counts for the most.
+how the errors of good vectors vary, so a direction in which they have no error counts the most.
 """
 
 from typing import NamedTuple
@@ -21,13 +21,13 @@ class Subspace(NamedTuple):
     scale: Float[np.ndarray, ""]
     """The root mean square of good vectors' components."""
     precision: Float[np.ndarray, "rank rank"]
-    """Of the errors within the subspace."""
+    """The inverse covariance of the errors within the subspace."""
     outside: Float[np.ndarray, ""]
     """The precision of every direction that it leaves out."""
 
     @classmethod
     def fit(cls, vectors: Vectors, rank: int, seed: int) -> "Subspace":
-        """With a plain squared error, until `weighted`."""
+        """Fits the principal components. The error is a plain squared error until `weighted` is called."""
         from sklearn.utils.extmath import randomized_svd  # slow to import
 
         mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -35,7 +35,9 @@ class Subspace(NamedTuple):
         _, singular, rows = randomized_svd(vectors - mean, rank, n_iter=2, random_state=seed)
         scale = np.sqrt(np.square(singular).mean() / len(vectors))
         if not scale > 1e-6 * np.abs(mean).max():
-            raise UserError("the good inputs are all alike, so there is nothing to learn from them")
+            raise UserError(
+                "the good inputs are all alike, so there is nothing to learn from them; add more varied ones"
+            )
         return cls(mean, rows.T, scale, np.eye(rank, dtype=np.float32), np.array(1, np.float32))
 
     def reduce(self, vectors: Vectors) -> Components:
@@ -45,7 +47,7 @@ class Subspace(NamedTuple):
         return self.scale * components @ self.basis.T + self.mean
 
     def weighted(self, vectors: Vectors, rebuilt: Components, shrinkage: float) -> "Subspace":
-        """With the precision of the errors that good vectors have."""
+        """Returns a copy whose precision is fitted to the errors of good vectors."""
         features, rank = self.basis.shape
         components = self.reduce(vectors).astype(np.float64)
         total = np.square((vectors - self.mean) / self.scale).sum(dtype=np.float64) / len(vectors)
@@ -57,7 +59,7 @@ class Subspace(NamedTuple):
         )
 
     def weighted_error(self, errors: Vectors) -> Vectors:
-        """The errors times their precision. Its product with an error is that one's squared distance."""
+        """The errors times their precision. Its dot product with an error is the squared distance."""
         within = errors @ self.basis
         return (
             (within @ self.precision - self.outside * within) @ self.basis.T + self.outside * errors

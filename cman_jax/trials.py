@@ -1,4 +1,4 @@
-"""The run of which CMAN's experiments are made."""
+"""The single run that CMAN's experiments repeat."""
 
 from pathlib import Path
 

@@ -42,7 +42,7 @@ def _as_rows(vectors: ArrayLike, width: int | None = None) -> np.ndarray:
 
 
 class VectorModel(CmanModel):
-    """Its predictions' maps are one row, with each feature's share of the reconstruction term."""
+    """A model of feature vectors. A map is one row, with each feature's share of the reconstruction term."""
 
     unit = "vectors"
 
@@ -77,11 +77,18 @@ class VectorModel(CmanModel):
                 )
 
     def predict(self, vectors: ArrayLike) -> list[Prediction]:
-        """Takes the argument of `stream`, and returns its verdicts as a list."""
+        """Scores vectors.
+
+        Args:
+            vectors: an array of the shape (n, features).
+
+        Returns:
+            A list with a verdict for each row, in order.
+        """
         return list(self.stream(vectors))
 
     def fit_thresholds(self, data: ArrayLike) -> dict[str, float]:
-        """From an array of anomalous vectors."""
+        """Fits the threshold to an array of anomalous vectors."""
         scores = [verdict.score for verdict in self.stream(data)]
         return {_NAME: best_threshold(self.classes[_NAME].calibration.scores, scores)}
 

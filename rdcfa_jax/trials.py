@@ -1,8 +1,7 @@
-"""The runs of which RD-CFA's experiments are made."""
+"""The single runs that make up RD-CFA's experiments."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.config import check_settings, load_config
 from anomaly_jax.data.dataset import Sample, by_class
-from anomaly_jax.data.images import read_image
+from anomaly_jax.data.images import ImageSource, read_image
 from anomaly_jax.data.sources import named_data, read_benchmark, read_dataset
 from anomaly_jax.errors import UserError
 from anomaly_jax.experiments.plan import Result
@@ -44,16 +43,16 @@ def _patch_latents(model: Model, params: Params, samples: list[Sample]) -> np.nd
     """The latent mean μ of every patch of these images."""
     layer = stagewise.q_after_phi(params)
     origin = jnp.zeros(len(layer["kernel"]))
-    views = (model.input_spec.cut(read_image(sample.image))[0] for sample in samples)
+    resized = (model.input_spec.cut(read_image(sample.image))[0] for sample in samples)
     means = []
-    for features in model.extractor(views):
+    for features in model.extractor(resized):
         inputs = stagewise.with_coordinates(features.grids)
         means.append(stagewise.patch_gaussians(layer, inputs, origin, "float32").mean)
     return np.concatenate(means)
 
 
 def rd_cfa(config: ConfigDict, data: str | None, workdir: Path) -> Result:
-    """A whole run and, if it has a discriminator, where that puts the patches of good test images."""
+    """Trains and tests RD-CFA. With a discriminator, it also measures the latents of good test images."""
     config = SCHEMA.configure(config, {})
     dataset = read_dataset(data or named_data(config.dataset))
     model, evaluation = run_training(config, dataset, workdir, overwrite=False)
@@ -69,12 +68,12 @@ def rd_cfa(config: ConfigDict, data: str | None, workdir: Path) -> Result:
     return result | space | {"mean": result["mean"] | space["mean"], "classes": classes}
 
 
-def _rows(images: list[Any]) -> np.ndarray:
+def _rows(images: list[ImageSource]) -> np.ndarray:
     return np.stack([read_image(image).ravel() for image in images]) / np.float32(255)
 
 
 def rd_vae(config: ConfigDict, data: str | None, workdir: Path) -> Result:
-    """Trains on every class of a benchmark, and measures where it puts the test images."""
+    """Trains on every class of a benchmark, and measures the latent codes of the test images."""
     check_settings(config, load_config("rd_vae"), {}, ("hidden", "latent", "rho", "batch_size"))
     labelled = read_benchmark(data or named_data(config.dataset))
     if not (labelled and labelled.test):

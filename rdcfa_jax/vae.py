@@ -87,7 +87,7 @@ class _Batch(NamedTuple):
     x: Float[np.ndarray, "n d"]
     labels: Int[np.ndarray, " n"]
     indices: Int[np.ndarray, " n"]
-    """Each image's place in the data set. It decides the image's noise, whichever device gets it."""
+    """Each image's index in the data set. It decides the image's noise, whichever device gets it."""
 
 
 def _train_step(
@@ -136,7 +136,7 @@ def fit_vae(
     def read_batch(indices: np.ndarray) -> _Batch:
         return _Batch(x[indices], labels[indices], indices)
 
-    loop = Loop(read_batch, len(x), config.batch_size, config.seed)
+    loop = Loop(read_batch, len(x), config.batch_size, seed=config.seed)
     start = _TrainState(variables, optax.adam(config.learning_rate).init(variables))
     state = loop.run(start, lambda epoch, _: Epoch(step, epoch), config.num_epochs, checkpoints, interval=60)
     return model, state.variables

@@ -1,4 +1,4 @@
-"""What each verb of the command line does."""
+"""What each command of the command line does."""
 
 import logging
 from argparse import Namespace
@@ -31,17 +31,17 @@ log = logging.getLogger(__name__)
 
 
 class Commands(NamedTuple):
-    """What a method gives the command line."""
+    """The functions of a method that the command line calls."""
 
     default_config: Callable[[str | None], str]
-    """For the given data."""
+    """Returns the name of the default config for the value of `--data`."""
     train: Callable[[ConfigSource, Mapping[str, object], str | None, Path, bool], Evaluation]
     """`(config, changes, data, workdir, overwrite)`"""
     load: Callable[[Path], BaseModel]
 
 
 def keep_compilations() -> None:
-    """Keeps compiled programs in the user's cache, unless JAX has been given another."""
+    """Keeps compiled programs in the user's cache folder, unless JAX already has a cache folder."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = platformdirs.user_cache_path("rdcfa-jax") / f"jax-{jax.__version__}"
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -70,38 +70,42 @@ def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
 def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
     if isinstance(model, VideoDetector):
         if hosts.are_several():
-            raise UserError("video is watched on one host; give each its own videos, without --coordinator")
-        return inspect_videos(model, args.paths, args.out, bool(args.overlay))
+            raise UserError(
+                "video prediction runs on one host; remove --coordinator, and give each host its own videos"
+            )
+        return inspect_videos(model, args.paths, args.out, overlays=bool(args.overlay))
     options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
-    return inspect_files(model, args.paths, args.out, args.overlay is not False, **options)
+    return inspect_files(model, args.paths, args.out, overlays=args.overlay is not False, **options)
 
 
 def _deploy(model: BaseModel, args: Namespace) -> None:
     if not isinstance(model, ExportableDetector):
-        raise UserError(f"{args.model}: is a model of {model.unit}, and {args.verb} takes one of images")
-    if args.verb == "serve":
+        raise UserError(
+            f"{args.model}: is a model of {model.unit}, but {args.command} needs a model of images"
+        )
+    if args.command == "serve":
         from anomaly_jax.station.server import serve  # needs an extra
 
         serve(model, args.host, args.port, args.max_upload)
     elif args.out.exists() and not args.overwrite:
-        raise UserError(f"{args.out}: exists; choose a new name, or pass --overwrite")
+        raise UserError(f"{args.out}: exists already; choose a new name, or pass --overwrite")
     else:
         model.export(args.out, args.size, args.grey, terms=args.terms)
 
 
 def _extend(model: BaseModel, args: Namespace) -> BaseModel:
-    # The page has photos, and so lies beside the model, which may be shared.
+    # The page contains photos. It is kept outside the model's folder, because users share that folder.
     page = args.out.resolve().with_name(f"{args.out.resolve().name}-added.html")
     if page.exists() and not has_our_format(page):
         raise UserError(f"{page}: was not written by this program; move it, or choose another --out")
     extended = model.extend(args.data, report=page)  # type: ignore[attr-defined]
-    log.info("Look at %s: it shows what is now taken for good", page)
+    log.info("Check %s: it shows the images that the model now treats as good", page)
     return extended
 
 
-def _revise(model: BaseModel, args: Namespace) -> None:
+def _save_changed_model(model: BaseModel, args: Namespace) -> None:
     check_vacant(args.out, args.overwrite)
-    if args.verb == "extend":
+    if args.command == "extend":
         model = _extend(model, args)
     else:
         model = model.calibrate(
@@ -116,12 +120,15 @@ def execute(commands: Commands, args: Namespace) -> list[str]:
     keep_compilations()
     if args.coordinator:
         hosts.join(args.coordinator, args.num_processes, args.process_id)
-    if args.verb is None:
+    if args.command is None:
         return _train(commands, args)
     model = commands.load(args.model)
-    if args.verb not in ("predict", "evaluate"):
-        (_deploy if args.verb in ("export", "serve") else _revise)(model, args)
+    if args.command in ("export", "serve"):
+        _deploy(model, args)
+        return []
+    if args.command in ("calibrate", "extend"):
+        _save_changed_model(model, args)
         return []
     if not isinstance(model, Detector | VideoDetector):
-        raise UserError(f"{args.model}: is a model of {model.unit}, which only Python can give it")
-    return (_predict if args.verb == "predict" else _evaluate)(model, args)
+        raise UserError(f"{args.model}: is a model of {model.unit}; it can be used only from Python")
+    return _predict(model, args) if args.command == "predict" else _evaluate(model, args)

@@ -19,7 +19,7 @@ _NO_MEMORY = (
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistake gets one line, and examples keep their layout."""
+    """A parser that reports a mistake in one line, and keeps the line breaks of its examples."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    """The settings of `--config.KEY=VALUE` come as `changes`."""
+    """Parses the arguments, and collects all `--config.KEY=VALUE` in the attribute `changes`."""
     changes, rest, words = {}, [], iter(argv)
     for word in words:
         if word.startswith(_CHANGE):
@@ -46,16 +46,22 @@ def run(
     packages: Iterable[str],
     argv: Sequence[str] | None,
 ) -> int:
-    """Runs a command, which returns a message for each input that it could not read. Gives the exit status.
+    """Parses the arguments, runs the command, and prints its errors.
 
     Args:
-        packages: those whose log is printed, besides this one's.
+        parser: the program's parser.
+        execute: runs the command, and returns a message for each input that it could not read.
+        packages: the packages whose log is printed, in addition to this one.
+        argv: the arguments, or None for those of the process.
+
+    Returns:
+        The exit status.
     """
     handler, args = logging.StreamHandler(sys.stdout), None
     for logger in map(logging.getLogger, ("anomaly_jax", *packages)):
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [handler], False
-    # The product has a limit of its own, which lies above the size that Pillow warns of.
+    # This program has its own limit, which is higher than the size that Pillow warns about.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     try:
         errors = execute(args := _parse(parser, sys.argv[1:] if argv is None else argv))
@@ -82,4 +88,4 @@ def run(
     ):
         # An orderly exit would wait for the other hosts, which are waiting for this one.
         os._exit(1)
-    return int(bool(errors))
+    return 1 if errors else 0

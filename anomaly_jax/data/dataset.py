@@ -20,10 +20,10 @@ class Sample:
     class_name: str
     anomalous: bool = False
     masks: tuple[ImageSource, ...] = ()
-    """Each marks some of its defects."""
+    """Each mask marks some of the image's defects."""
 
     def read_mask(self) -> np.ndarray:
-        """Where any of its masks is marked. It must have one."""
+        """Returns the union of the masks. There must be at least one."""
         first, *others = map(read_mask, self.masks)
         if any(other.shape != first.shape for other in others):
             raise UnreadableImage(f"{name_of(self.masks[0])}: the masks of this image differ in size")
@@ -37,7 +37,7 @@ class Dataset:
     train: list[Sample] = field(default_factory=list)
     test: list[Sample] = field(default_factory=list)
     named: bool = True
-    """Whether the user named the classes, rather than handing over one lot of images."""
+    """Whether the user named the classes, rather than giving one set of images."""
     note: str = ""
     """What a reader of the results should know about the data."""
     says_good: bool = True

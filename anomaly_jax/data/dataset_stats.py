@@ -67,7 +67,7 @@ class DatasetStats:
     white: int | None
     """The full scale of the 16-bit images, if there are any."""
     digest: str
-    """Changes with any pixel or class, and not with where the files lie."""
+    """Changes with any pixel or class, and not with the paths of the files."""
     digests: dict[Sample, bytes]
     """The `pixel_digest` of each image, in the order given."""
 
@@ -77,20 +77,20 @@ class DatasetStats:
 
     @property
     def usual_size(self) -> tuple[int, int]:
-        """That of the class with the most images."""
+        """The image size of the class that has the most images."""
         return max(self.classes.values(), key=lambda images: len(images.samples)).size
 
     def names(self, samples: Iterable[Sample]) -> list[str]:
-        """Each image's path or, if it is in memory, its place in the list."""
-        places = {sample: index for index, sample in enumerate(self.digests)}
-        return [name_of(sample.image) or f"the image at index {places[sample]}" for sample in samples]
+        """Each image's path or, if it is in memory, its index in the list."""
+        indices = {sample: index for index, sample in enumerate(self.digests)}
+        return [name_of(sample.image) or f"the image at index {indices[sample]}" for sample in samples]
 
     def learnt_digests(self, left_out: Iterable[Sample]) -> set[bytes]:
-        """Those of all images but these, and their copies."""
+        """The digests of all images, except those in `left_out` and their copies."""
         return set(self.digests.values()) - {self.digests[sample] for sample in left_out}
 
     def pooled(self, name: str) -> "DatasetStats":
-        """With the images of several classes as one class of this name."""
+        """Merges several classes into one class of this name. A single class keeps its name."""
         if len(parts := list(self.classes.values())) == 1:
             return self
         starts = np.cumsum([0, *(part.groups.max() + 1 for part in parts[:-1])])
@@ -149,7 +149,12 @@ def _class_images(name: str, measures: dict[Sample, _Measure], curated: bool) ->
     else:
         copies = find_near_copies(np.stack([measure.thumbnail for measure in kept.values()]))
     if (parts := copies.groups.max() + 1) < len(kept):
-        log.info("%s: %d images show %d different parts; near-copies count once", name, len(kept), parts)
+        log.info(
+            "%s: %d images show %d different parts; almost identical photos count as one",
+            name,
+            len(kept),
+            parts,
+        )
     height, width = np.median([measure.size for measure in kept.values()], axis=0)
     grey = _agreed(measure.grey for measure in kept.values())
     return ClassImages(list(kept), copies.groups, (int(height), int(width)), grey, copies.one_part, blank)

@@ -88,7 +88,7 @@ def read_deep_colour(image: Image.Image) -> np.ndarray | None:
         return _decode(_file_bytes(image), image.tell(), full_scale)
     if np.atleast_3d(np.asarray(image))[..., :3].max() <= 64:
         raise ValueError(
-            "in this form only the top 8 of 16 bits of colour can be read, and they are nearly empty; "
-            "give it as a 16-bit PNG file"
+            "in this format only the top 8 of 16 bits of colour can be read, and they are almost black; "
+            "convert it to a 16-bit PNG file"
         )
     return None

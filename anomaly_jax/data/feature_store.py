@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class FeatureStore:
     """`count` records, each a tuple of arrays with the shapes and types of the first record's.
 
-    The file has no name. It goes with the process, however that ends, and so can never be stale.
+    They are kept in a temporary file, which is deleted when the process ends, so it is never out of date.
     It is read, not mapped, since mapped pages count towards the process's memory.
     """
 

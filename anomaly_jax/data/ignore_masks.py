@@ -51,7 +51,7 @@ def _has_few_colours(colours: np.ndarray) -> bool:
 
 
 def _white_of_drawing(colour: np.ndarray) -> np.ndarray | None:
-    """The white of a black-and-white drawing, be it 1, 240 or 255. None for any other picture."""
+    """The white of a black-and-white drawing, whether it is 1, 240 or 255. None for any other picture."""
     brightest, darkest = colour.max(axis=-1), colour.min(axis=-1)
     if not brightest.any():
         return np.zeros(brightest.shape, bool)
@@ -134,12 +134,15 @@ def _read(source: ImageSource, sizes: Iterable[tuple[int, int]]) -> np.ndarray:
 
 
 def check_together(name: str, mask: np.ndarray, saved: np.ndarray | None) -> None:
-    """Refuses a mask that, with the one saved in the model, would leave almost nothing of a class."""
+    """Refuses a mask that, together with the model's saved mask, would ignore almost the whole frame."""
     if (
         saved is not None
         and (share := (mask | (resize_map(saved, *mask.shape) > 0)).mean()) > MAX_IGNORED_SHARE
     ):
-        raise UserError(f"this ignore mask and the model's own would together ignore {share:.1%} of '{name}'")
+        raise UserError(
+            f"this ignore mask and the model's own would together ignore {share:.1%} of '{name}'; "
+            "use a mask that ignores less"
+        )
 
 
 def read_ignore_masks(
@@ -156,7 +159,7 @@ def read_ignore_masks(
         sizes: the height and width of each class's images. A mask of another shape gets a warning.
 
     Returns:
-        For each class that has a mask, booleans that are true where nothing counts.
+        For each class that has a mask, booleans that are true in the areas to ignore.
     """
     name, sizes = None if source is None else name_of(source), sizes or {}
     if source is None or name == "":

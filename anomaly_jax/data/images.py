@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -25,7 +26,7 @@ _DARK_NOISE = 256
 
 _REASONS: dict[type, str] = {
     Image.UnidentifiedImageError: "damaged, or not in a format that Pillow opens",
-    Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
+    Image.DecompressionBombError: f"it is larger than the limit of {MAX_PIXELS:,} pixels",
 }
 
 
@@ -65,7 +66,7 @@ def is_picture(value: object) -> bool:
 
 def _check_size(image: Image.Image) -> None:
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+        raise ValueError(f"{image.width}×{image.height} is larger than the limit of {MAX_PIXELS:,} pixels")
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:
@@ -75,7 +76,7 @@ def _from_pil(image: Image.Image) -> np.ndarray:
         _check_size(image)
     # A phone's JPEG holds previews as further frames (MPO). Elsewhere they would go uninspected.
     elif getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-        raise ValueError("it holds several frames; save each as a file of its own")
+        raise ValueError("it holds several frames; save each frame as a separate file")
     if (pixels := read_deep_colour(image)) is not None:
         return pixels
     upright = ImageOps.exif_transpose(image)
@@ -94,7 +95,7 @@ def _from_pil(image: Image.Image) -> np.ndarray:
 
 
 def _unsigned(pixels: np.ndarray) -> np.ndarray:
-    """Keeps each value. To shift only the images that have negative ones would change their brightness."""
+    """Converts to uint16 without an offset. Shifting only some images would change their brightness."""
     # Subtracting a dark frame leaves a little noise below zero.
     if pixels.min() < -_DARK_NOISE:
         raise ValueError(
@@ -111,7 +112,7 @@ def _from_array(array: np.ndarray) -> np.ndarray:
             f"expected the shape (height, width) or (height, width, channels), not {array.shape}"
         )
     if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
-        raise ValueError(f"{array.shape} is past the limit of {MAX_PIXELS:,} pixels")
+        raise ValueError(f"{array.shape} is larger than the limit of {MAX_PIXELS:,} pixels")
     kind = pixels.dtype.kind
     if kind == "i" and pixels.itemsize == 2:
         return _unsigned(pixels)
@@ -119,7 +120,7 @@ def _from_array(array: np.ndarray) -> np.ndarray:
         return pixels.astype(f"u{pixels.itemsize}", copy=False)
     if kind in "fb":
         if not (pixels.min() >= 0 and pixels.max() <= 1):
-            raise ValueError("floating-point pixels must lie from 0 to 1")
+            raise ValueError("floating-point pixels must be between 0 and 1")
         return np.rint(pixels.astype(np.float32) * 255).astype(np.uint8)
     raise ValueError(f"pixels must be uint8, uint16 or floats from 0 to 1, not {array.dtype}")
 
@@ -149,7 +150,7 @@ def _unreadable(source: object, reason: object) -> UnreadableImage:
     return UnreadableImage(f"{name_of(source) or 'an image in memory'}: cannot be read ({reason})")
 
 
-def read_with_alpha(source: ImageSource | Any) -> tuple[np.ndarray, np.ndarray | None]:
+def read_with_alpha(source: ImageSource | ArrayLike) -> tuple[np.ndarray, np.ndarray | None]:
     """Decodes an image, and leaves its transparency to the caller.
 
     Args:
@@ -170,7 +171,7 @@ def read_with_alpha(source: ImageSource | Any) -> tuple[np.ndarray, np.ndarray |
     return (pixels[..., :-1], pixels[..., -1]) if pixels.shape[-1] in (2, 4) else (pixels, None)
 
 
-def read_image(source: ImageSource | Any) -> np.ndarray:
+def read_image(source: ImageSource | ArrayLike) -> np.ndarray:
     """Decodes an image. What is transparent becomes black, whatever is hidden there.
 
     Args:
@@ -201,7 +202,7 @@ def read_mask(source: ImageSource) -> np.ndarray:
         source: a drawing on black or on a transparent layer.
 
     Returns:
-        Booleans as (height, width). On black, any value above 0 counts, but for the noise that JPEG adds.
+        Booleans as (height, width). On black, any value above 0 counts, except the noise that JPEG adds.
     """
     colour, alpha = read_with_alpha(source)
     if (painted := painted_area(colour, alpha)) is not None:

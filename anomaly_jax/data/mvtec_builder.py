@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,12 @@ from anomaly_jax.data.public.downloads import DOWNLOADS, fetch
 from anomaly_jax.data.sources import read_dataset
 from anomaly_jax.system.extras import import_extra
 
+if TYPE_CHECKING:
+    from tensorflow_datasets.core import DatasetInfo
+
 tfds = import_extra("tensorflow_datasets", "tfds")
+
+_Examples = Iterator[tuple[int, dict[str, object]]]
 
 _PRODUCTS = (
     *("bottle", "cable", "capsule", "carpet", "grid", "hazelnut", "leather", "metal_nut", "pill"),
@@ -40,11 +45,11 @@ class MvtecAd(tfds.core.GeneratorBasedBuilder):  # type: ignore[name-defined]
     VERSION = tfds.core.Version("1.0.0")
     RELEASE_NOTES: ClassVar = {"1.0.0": "The set as published."}
 
-    def __init__(self, source: str | Path | None = None, **options: Any) -> None:
+    def __init__(self, source: str | Path | None = None, **options: object) -> None:
         self._source = source
         super().__init__(**{"file_format": "array_record", **options})
 
-    def _info(self) -> Any:
+    def _info(self) -> "DatasetInfo":
         features = {
             "image": tfds.features.Image(shape=(None, None, 3)),
             "mask": tfds.features.Image(shape=(None, None, 1)),
@@ -61,12 +66,12 @@ class MvtecAd(tfds.core.GeneratorBasedBuilder):  # type: ignore[name-defined]
             disable_shuffling=True,
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: object) -> dict[str, _Examples]:
         data = read_dataset(self._source or fetch("mvtec", DOWNLOADS["mvtec"]))
         splits = {"train": data.train, "test": data.test}
         return {name: self._generate_examples(samples) for name, samples in splits.items() if samples}
 
-    def _generate_examples(self, samples: list[Sample]) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _generate_examples(self, samples: list[Sample]) -> _Examples:
         for index, sample in enumerate(samples):
             pixels = read_image(sample.image)
             mask = sample.read_mask() if sample.masks else np.zeros(pixels.shape[:2], bool)

@@ -1,4 +1,4 @@
-"""Tells the picture in a TIFF file from its thumbnails, and from the preview of a camera raw file."""
+"""Finds the main picture in a TIFF file, among thumbnails and the previews of camera raw files."""
 
 import math
 
@@ -45,7 +45,7 @@ def seek_main_page(image: TiffImageFile) -> None:
         outline = _outline(image, main)
         unmarked = [page for page in unmarked if outline @ _outline(image, page) < 0.8]
     if unmarked:
-        raise ValueError("it holds several frames; save each as a file of its own")
+        raise ValueError("it holds several frames; save each frame as a separate file")
     image.seek(main)
 
 

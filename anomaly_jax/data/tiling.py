@@ -33,7 +33,7 @@ def count_tiles(size: tuple[int, int], max_tile: int) -> Tiles:
 
 
 class TileLayout(NamedTuple):
-    """How the images of one class are shown to the backbone."""
+    """How the images of one class are cut into tiles, and which of their areas are ignored."""
 
     tiles: Tiles = WHOLE
     ignored: np.ndarray | None = None
@@ -51,7 +51,7 @@ class TileLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class InputSpec:
-    """The input of a model's backbone."""
+    """The size, the stride and the white level of a model's input."""
 
     height: int
     width: int
@@ -61,7 +61,7 @@ class InputSpec:
 
     @classmethod
     def fit(cls, side: int, aspects: Iterable[float], stride: int, white: int | None) -> "InputSpec":
-        """About `side`² pixels, in the median of the given shapes (width over height)."""
+        """Chooses a size of about `side`² pixels, with the median of the aspect ratios (width / height)."""
         aspect = np.exp(np.median(np.log(list(aspects)))).clip(1 / _MAX_ASPECT, _MAX_ASPECT)
         height, width = (max(1, round(side * aspect**power / stride)) * stride for power in (-0.5, 0.5))
         return cls(height, width, stride, white)
@@ -99,10 +99,8 @@ class InputSpec:
             return slice(margin if index > 0 else None, -margin if index < count - 1 else None)
 
         rows, columns = tiles
-        strips = [
-            jnp.concatenate(
-                [grids[i * columns + j][inner(i, rows), inner(j, columns)] for j in range(columns)], 1
-            )
-            for i in range(rows)
-        ]
+        strips = []
+        for i in range(rows):
+            row = [grids[i * columns + j][inner(i, rows), inner(j, columns)] for j in range(columns)]
+            strips.append(jnp.concatenate(row, axis=1))
         return jnp.concatenate(strips)

@@ -1,4 +1,4 @@
-"""A vector for each input, kept on disk under a hash of everything that decides it, so never stale."""
+"""A disk cache of one vector for each input. The key is a hash of everything that the vector depends on."""
 
 import hashlib
 import logging

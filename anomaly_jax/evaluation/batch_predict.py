@@ -1,4 +1,4 @@
-"""Runs a model over a list of images, which the hosts share, with further work on each verdict."""
+"""Runs a model over a list of images, on all hosts, and calls a function on each verdict."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
@@ -20,11 +20,11 @@ Extra = TypeVar("Extra")
 class Result(NamedTuple, Generic[Extra]):
     verdict: Prediction
     extra: Extra
-    """What the further work gave."""
+    """What `postprocess` returned."""
 
 
 def _packed(result: Result | str) -> list[object] | str:
-    """As plain values, which hosts can send."""
+    """Converts a result to plain values, which can be sent to other hosts."""
     if isinstance(result, str):
         return result.encode(errors="replace").decode()
     verdict = result.verdict
@@ -45,14 +45,16 @@ def _unpacked(image: ImageSource, packed: Any) -> Result | str:
 def batch_predict(
     model: Detector,
     images: Sequence[ImageSource],
-    then: Callable[[int, np.ndarray, Prediction], Extra],
+    postprocess: Callable[[int, np.ndarray, Prediction], Extra],
     **options: object,
 ) -> Iterator[Result[Extra] | str]:
     """Inspects each image.
 
     Args:
-        then: takes an image's index, its pixels and its verdict. It runs in the background, on the host that
-            read the image, and returns something that hosts can send.
+        model: a model of images.
+        images: the same on every host.
+        postprocess: takes an image's index, its pixels and its verdict. It runs in a thread, on the host
+            that read the image. It must return plain values, which can be sent to other hosts.
         **options: those of the model's `predict`.
 
     Returns:
@@ -61,7 +63,9 @@ def batch_predict(
 
     def finish(item: tuple[int, Inspected | UnreadableImage]) -> Result[Extra] | str:
         index, found = item
-        return Result(found.verdict, then(index, *found)) if isinstance(found, Inspected) else str(found)
+        return (
+            Result(found.verdict, postprocess(index, *found)) if isinstance(found, Inspected) else str(found)
+        )
 
     def results(indices: Sequence[int]) -> Iterator[Result[Extra] | str]:
         inspected = model.inspect((images[index] for index in indices), **options)

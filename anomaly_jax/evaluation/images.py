@@ -26,13 +26,13 @@ def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
     mask = sample.read_mask()
     if abs(np.log(mask.shape[0] * size[1] / (mask.shape[1] * size[0]))) > 0.05:
         raise UnreadableImage(
-            f"{name_of(sample.masks[0]) or 'a mask'}: has the shape {mask.shape}, but its image {size}"
+            f"{name_of(sample.masks[0]) or 'a mask'}: has the shape {mask.shape}, but its image has {size}"
         )
     return resize_map(mask, *shape) > 0.5
 
 
 def _pixel_pair(sample: Sample, verdict: Prediction) -> list[np.ndarray] | str | None:
-    """The map and the truth at the size of the comparison, or why the mask is of no use."""
+    """The map and the truth at the size of the comparison, or why the mask cannot be used."""
     try:
         truth = _truth(sample, verdict.size)
     except UnreadableImage as error:
@@ -44,7 +44,7 @@ def _pixel_pair(sample: Sample, verdict: Prediction) -> list[np.ndarray] | str |
 
 def _note_learnt(name: str, learnt: list[Sample], result: Evaluation) -> None:
     for anomalous, text in (
-        (False, "good images were trained on, so they prove nothing and are left out"),
+        (False, "good images were trained on, so they are left out of the metrics"),
         (True, "defective images were trained on as good; train again without them"),
     ):
         if some := [sample for sample in learnt if sample.anomalous == anomalous]:
@@ -65,8 +65,8 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
     """Adds one class to `result`."""
     masked = any(sample.masks for sample in samples)
 
-    def examine(place: int, pixels: np.ndarray, verdict: Prediction) -> list[Any]:
-        pair = _pixel_pair(samples[place], verdict) if masked else None
+    def examine(index: int, pixels: np.ndarray, verdict: Prediction) -> list[Any]:
+        pair = _pixel_pair(samples[index], verdict) if masked else None
         return [model.has_learnt(pixel_digest(pixels)), pair]
 
     pixels, warnings, rows, learnt, is_low = metrics.PixelMetrics(), InputWarnings(), [], [], []
@@ -100,7 +100,7 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
 
 
 def evaluate(model: Detector, samples: list[Sample]) -> Evaluation:
-    """Whatever metrics the labels allow. The labels' classes group the results; the model never sees them."""
+    """Computes all metrics that the labels allow. The model never sees a sample's class or label."""
     result = Evaluation(Gallery(model.input_spec.white))
     for name, members in by_class(samples).items():
         _measure(model, name, members, result)

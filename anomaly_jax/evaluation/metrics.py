@@ -34,7 +34,7 @@ def title(key: str) -> str:
 
 
 def _counts(scores: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The good and the anomalous inputs that have each score, from the highest down."""
+    """Counts the good and the anomalous inputs at each score, the highest score first."""
     _, ranks = np.unique(-scores, return_inverse=True)
     return np.bincount(ranks, ~anomalous), np.bincount(ranks, anomalous)
 

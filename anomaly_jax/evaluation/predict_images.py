@@ -61,7 +61,7 @@ def _write(model: Detector, results: Iterable[Result[list[str]] | str], staging:
 
 
 def _check_picture_folders(out: Path, paths: Sequence[str]) -> None:
-    """Our pictures are not mixed into a folder of the user's, such as one of truth masks."""
+    """Refuses to write pictures into a folder of the user's own files, such as ground-truth masks."""
     for folder in (out / OVERLAYS, out / MASKS):
         if folder.resolve() in {Path(path).resolve() for path in paths}:
             raise UserError(f"{out}: its overlays or masks are among the inputs; choose another --out")
@@ -78,7 +78,7 @@ def _ignore_mask_files(source: str | None) -> list[Path]:
 
 
 def inspect_files(
-    model: Detector, paths: Sequence[str], out: Path, overlays: bool = True, **options: Any
+    model: Detector, paths: Sequence[str], out: Path, *, overlays: bool = True, **options: Any
 ) -> list[str]:
     """Writes `predictions.csv`, `report.html` and, if asked, `overlays/` and `masks/`.
 
@@ -98,9 +98,10 @@ def inspect_files(
                 hosts.broadcast_from_first(staging.names_in_use),
             )
 
-        def describe(place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
+        def describe(index: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
             regions = json.dumps([region.as_dict() for region in verdict.regions])
-            return [regions, *(overlay_writer.add(place, pixels, verdict) if overlay_writer else ("", ""))]
+            pictures = overlay_writer.add(index, pixels, verdict) if overlay_writer else ["", ""]
+            return [regions, *pictures]
 
         results = batch_predict(model, files, describe, **options)
         if hosts.is_first():

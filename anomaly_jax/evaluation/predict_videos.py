@@ -1,4 +1,4 @@
-"""Watches videos, and writes the tables and the report of their verdicts."""
+"""Scores videos, and writes the tables and the report of their verdicts."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ _LISTED_EVENTS = 200
 
 
 class _Inspection:
-    """What the report keeps of the videos that go by."""
+    """Collects the report's data while the videos are scored."""
 
     def __init__(self, model: VideoDetector, add_row: AddRow) -> None:
         self._model, self._add_row, self.histogram = model, add_row, ScoreHistogram()
@@ -37,14 +37,16 @@ class _Inspection:
         self.errors = list[str]()
 
     def verdicts(self, path: Path, overlay_path: Path | None) -> Iterator[FramePrediction]:
-        """Those of the frames that can be read."""
-        kept = VideoLog(self._model, Video(path))
+        """Yields a verdict for each frame that can be read."""
+        video_log = VideoLog(self._model, Video(path))
         with ExitStack() as stack:
             draw: Callable[..., None] | None = None
             try:
-                for frame, verdict in kept.watch(lambda verdict: ANOMALOUS if verdict.anomalous else NEAR):
+                for frame, verdict in video_log.watch(
+                    lambda verdict: ANOMALOUS if verdict.anomalous else NEAR
+                ):
                     if verdict.frame == 0:
-                        self.timelines.append(kept.timeline)
+                        self.timelines.append(video_log.timeline)
                         if overlay_path:
                             white = self._model.input_spec.white
                             draw = stack.enter_context(overlay(overlay_path, frame_rate(path), white))
@@ -57,7 +59,7 @@ class _Inspection:
                     yield verdict
             except UnreadableImage as error:
                 self.errors.append(str(error))
-        self.gallery.merge(kept.gallery)
+        self.gallery.merge(video_log.gallery)
 
 
 def _write(model: VideoDetector, videos: Sequence[Path], staging: Staging, overlays: bool) -> list[str]:
@@ -93,7 +95,7 @@ def _write(model: VideoDetector, videos: Sequence[Path], staging: Staging, overl
 
 
 def inspect_videos(
-    model: VideoDetector, paths: Sequence[str], out: Path, overlays: bool = False
+    model: VideoDetector, paths: Sequence[str], out: Path, *, overlays: bool = False
 ) -> list[str]:
     """Writes `predictions.csv`, `events.csv`, `report.html` and, if asked, `overlays/`.
 

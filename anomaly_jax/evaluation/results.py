@@ -15,6 +15,7 @@ from anomaly_jax.report.figures import Figure
 from anomaly_jax.report.gallery import Gallery
 from anomaly_jax.report.page import Report
 from anomaly_jax.report.score_histogram import ScoreHistogram
+from anomaly_jax.report.timeline import TimelinePlot
 from anomaly_jax.system.files import write_json
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,13 @@ class Outcomes(NamedTuple):
 
 @dataclass
 class Evaluation:
-    """The metrics of each class, a few telling images, and the files that could not be read."""
+    """The metrics of each class, a few example images, and the files that could not be read."""
 
     gallery: Gallery = field(default_factory=Gallery)
     classes: dict[str, dict[str, float]] = field(default_factory=dict)
     outcomes: dict[str, Outcomes] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
-    timelines: list[dict[str, Any]] = field(default_factory=list)
+    timelines: list[TimelinePlot] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What a reader must know to trust the figures."""
     more_figures: dict[str, list[Figure]] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class Evaluation:
         self.outcomes[name] = outcomes
 
     def merge(self, other: "Evaluation") -> None:
-        """Adds another's figures and errors."""
+        """Adds the metrics, errors and notes of another evaluation."""
         self.classes |= other.classes
         self.outcomes |= other.outcomes
         self.errors += other.errors
@@ -62,7 +63,7 @@ class Evaluation:
 
     @property
     def mean(self) -> dict[str, float]:
-        """Over the classes; the two rates are pooled."""
+        """Each metric's mean over the classes. The false-alarm rate and the recall pool all inputs."""
         keys = dict.fromkeys([*metrics.TITLES, *(key for row in self.classes.values() for key in row)])
         columns = {key: [row[key] for row in self.classes.values() if key in row] for key in keys}
         pairs = [(x.alarms, x.anomalous) for x in self.outcomes.values()]

@@ -1,4 +1,4 @@
-"""Puts a command's results in their folder once they are whole, and replaces only what it wrote before.
+"""Moves a command's results to their folder when they are complete. Replaces only its own earlier files.
 
 The results are written to a hidden staging folder first. A record keeps the checksum of each file, so the
 next command can tell a file that it may delete from one that the user has added or edited.
@@ -151,7 +151,9 @@ class Staging:
             # With no checksums, this record keeps the pictures from being read as data, and deletes nothing.
             write_json(ownership.record_file(aside, self._command), {name: [] for name in moved})
             tables = [name for name in moved if "/" not in name] or moved
-            log.warning("Moved the earlier %s to %s, as you may have edited them", ", ".join(tables), aside)
+            log.warning(
+                "Moved the earlier %s to %s, because you may have edited them", ", ".join(tables), aside
+            )
 
     def _put(self, name: str, replaceable: set[str]) -> str:
         """Moves one new file to its place, or beside it. Returns the name that it has there."""
@@ -173,7 +175,7 @@ class Staging:
         return beside
 
     def publish(self) -> None:
-        """Old pictures go first and new ones come last, so a table never lies beside another's pictures."""
+        """Moves the results to `out`. The order of steps keeps a table from having another's pictures."""
         out, record, unrecorded = self._out, self._record(), self._unrecorded()
         if self._is_empty and any((out / name).exists() for name in (*record, *unrecorded)):
             log.warning("No input could be read, so the earlier results in %s are unchanged", out)
@@ -210,11 +212,12 @@ class Staging:
 def staged(
     out: Path, command: str, *, tables: Iterable[str], inputs: Iterable[str | os.PathLike[str]] = ()
 ) -> Iterator[Staging]:
-    """Gives a place for new results, which replace the command's earlier ones if the block ends well.
+    """Provides a folder for new results. They replace the earlier ones if the block raises no error.
 
     Every host enters it, and may write to the staging folder. The first one moves the files.
 
     Args:
+        out: the folder of the results.
         command: "train", "evaluate" or "predict". Each has results of its own, even in one folder.
         tables: the files that must get their usual name. It stops at once if one is somebody else's.
         inputs: files that the command reads, which are never deleted or moved.

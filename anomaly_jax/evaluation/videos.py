@@ -16,7 +16,7 @@ from anomaly_jax.report.video_log import VideoLog
 
 
 def scaled_per_video(terms: np.ndarray, weights: Sequence[float]) -> np.ndarray:
-    """The papers' score, which needs a whole video and finds a worst frame in each, however normal.
+    """The papers' score. It needs a whole video, and gives high scores even in a normal one.
 
     >>> scaled_per_video(np.array([[1.0, 5.0], [3.0, 5.0]]), weights=[1, 1]).tolist()
     [0.0, 1.0]
@@ -31,16 +31,16 @@ def _score(model: VideoDetector, video: Video, result: Evaluation) -> tuple[np.n
         labelled = video.labels is not None and video.labels[verdict.frame : verdict.frame + 1].any()
         return section_of(bool(labelled), verdict.anomalous)
 
-    kept = VideoLog(model, video)
+    video_log = VideoLog(model, video)
     rows, digest = [], hashlib.sha256()
-    for frame, verdict in kept.watch(section):
+    for frame, verdict in video_log.watch(section):
         rows.append((verdict.score, *verdict.terms.values()))
         digest.update(np.ascontiguousarray(frame).data)
     labels = labels_of(video, len(rows))
-    result.gallery.merge(kept.gallery)
-    result.timelines.append(kept.timeline.plot(labels))
+    result.gallery.merge(video_log.gallery)
+    result.timelines.append(video_log.timeline.plot(labels))
     if model.has_learnt(digest.digest()):
-        result.note(f"{video.name}: was trained on, so its normal frames prove nothing and are left out")
+        result.note(f"{video.name}: was trained on, so its normal frames are left out of the metrics")
         return np.array(rows)[labels], labels[labels]
     return np.array(rows), labels
 

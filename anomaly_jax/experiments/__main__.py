@@ -22,7 +22,7 @@ def _load(source: str, args: Namespace) -> Experiment:
     experiment = run_config(source, Experiment, _FOLDER)
     labels = [variant.label for variant in experiment.variants]
     if unknown := [label for label in args.only or () if label not in labels]:
-        raise UserError(f"{source} has no variant '{unknown[0]}', but: {'; '.join(labels)}")
+        raise UserError(f"{source} has no variant '{unknown[0]}'; its variants are: {'; '.join(labels)}")
     if args.seeds is not None and args.seeds < 1:
         raise UserError("--seeds must be at least 1")
     variants = [variant for variant in experiment.variants if variant.label in (args.only or labels)]
@@ -39,11 +39,11 @@ def _load(source: str, args: Namespace) -> Experiment:
 
 def _execute(args: Namespace) -> list[str]:
     from anomaly_jax.cli.commands import keep_compilations
-    from anomaly_jax.experiments.runner import conduct  # slow to import
+    from anomaly_jax.experiments.runner import run_experiment  # slow to import
 
     keep_compilations()
     for name, experiment in [(Path(source).stem, _load(source, args)) for source in args.experiments]:
-        text = conduct(experiment, name, args.data, args.workdir, args.changes)
+        text = run_experiment(experiment, name, args.data, args.workdir, args.changes)
         log.info("\n%s\nWrote %s.md and .png", text, args.workdir / name)
     return []
 
@@ -52,16 +52,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = runner.Parser(
         prog="python -m anomaly_jax.experiments",
         description="Runs each variant of an experiment with several seeds, and writes its table\n"
-        "and its plot. Running it again resumes. --config.KEY=VALUE changes every run.",
+        "and its plot. Run it again to resume. --config.KEY=VALUE changes every run.",
         epilog="shipped experiments:" + "".join(f"\n  {name}" for name in shipped(_FOLDER)),
     )
-    parser.add_argument("experiments", metavar="EXPERIMENT", nargs="+", help="a shipped name, or a file")
     parser.add_argument(
-        "--config", help="another recipe than the experiment's, such as that of another data set"
+        "experiments", metavar="EXPERIMENT", nargs="+", help="the name of a shipped experiment, or a file"
     )
-    parser.add_argument("--data", metavar="DIR", help="default: the recipe's data set, downloaded")
+    parser.add_argument(
+        "--config", help="use this config instead of the experiment's own, for example for another data set"
+    )
+    parser.add_argument("--data", metavar="DIR", help="default: download the config's data set")
     parser.add_argument("--workdir", type=Path, default=Path("runs/experiments"), help="default: %(default)s")
-    parser.add_argument("--seeds", metavar="N", type=int, help="default: the experiment's")
+    parser.add_argument(
+        "--seeds", metavar="N", type=int, help="the number of seeds (default: set by the experiment)"
+    )
     parser.add_argument("--only", metavar="LABEL", action="append", help="a variant to run; may be repeated")
     return runner.run(parser, _execute, [], argv)
 

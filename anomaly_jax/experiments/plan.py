@@ -11,13 +11,13 @@ Result = dict[str, Any]
 """What one run measured, as JSON: `mean` and `classes` as in metrics.json, and whatever is to be plotted."""
 
 Trial = Callable[[ConfigDict, str | None, Path], Result]
-"""Trains and tests, or resumes, from a config, the data if any was named, and a workdir."""
+"""Trains and tests one model. It takes a config, the value of `--data`, and a folder to resume from."""
 
 
 @dataclass(frozen=True)
 class Variant:
     label: str
-    changes: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, object] = field(default_factory=dict)
     paper: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     """The paper's percentages, in the order of the experiment's metrics: by class, or under "all"."""
 
@@ -31,6 +31,6 @@ class Experiment:
     variants: Sequence[Variant]
     metrics: Sequence[str]
     plot: str = "metrics"
-    """Or "roc", "timelines" or "latents"."""
+    """One of "metrics", "roc", "timelines" and "latents"."""
     by_class: bool = False
     seeds: int = 5

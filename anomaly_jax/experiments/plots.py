@@ -29,8 +29,12 @@ def _panels(
 
 
 def _finished(runs: Runs) -> list[tuple[str, list[Result]]]:
-    kept = [(variant.label, [r for r in results if FAILED not in r]) for variant, results in runs]
-    return [(label, results) for label, results in kept if results]
+    """The label and the successful results of each variant that has any."""
+    variants = []
+    for variant, results in runs:
+        if successful := [result for result in results if FAILED not in result]:
+            variants.append((variant.label, successful))
+    return variants
 
 
 def _metrics(figure: Figure, experiment: Experiment, runs: Runs) -> None:
@@ -60,7 +64,7 @@ def _roc(figure: Figure, _: Experiment, runs: Runs) -> None:
 
 
 def _timelines(figure: Figure, _: Experiment, runs: Runs) -> None:
-    """The first seed's, for a few videos from all over the test set."""
+    """Plots the first seed's scores over time, for a few videos spread over the test set."""
     shown = []
     for label, [first, *_others] in _finished(runs):
         plots = first["timelines"]
@@ -77,7 +81,7 @@ def _timelines(figure: Figure, _: Experiment, runs: Runs) -> None:
 
 
 def _latents(figure: Figure, _: Experiment, runs: Runs) -> None:
-    """The first seed's, on their two principal axes."""
+    """Plots the first seed's latent codes on their two principal axes."""
     variants = _finished(runs)
     for axes, (label, results) in zip(_panels(figure, len(variants), 3, (4.6, 4.0)), variants, strict=True):
         classes = results[0]["latents"]
@@ -104,7 +108,7 @@ _PLOTS: dict[str, Callable[[Figure, Experiment, Runs], None]] = {
 
 
 def plot(experiment: Experiment, runs: Runs) -> bytes:
-    """As a PNG file."""
+    """Returns the experiment's plot as the bytes of a PNG file."""
     figure = Figure(layout="constrained")
     figure.suptitle(experiment.title)
     _PLOTS[experiment.plot if _finished(runs) else "metrics"](figure, experiment, runs)

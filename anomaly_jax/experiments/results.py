@@ -12,7 +12,7 @@ from anomaly_jax.experiments.plan import Experiment, Result, Variant
 
 ROC_RATES = np.linspace(0, 1, 201)
 FAILED = "failed"
-"""The key of the reason, in the result of a run whose training broke down."""
+"""The key of the reason, in the result of a run whose training failed."""
 
 Runs = list[tuple[Variant, list[Result]]]
 """Each variant, with its result for each seed."""
@@ -24,7 +24,9 @@ def result_of(evaluation: Evaluation) -> Result:
         raise UserError(evaluation.errors[0])
     curves: dict[str, list[np.ndarray]] = {}
     for scores, terms, _, anomalous in evaluation.outcomes.values():
-        for name, values in {"combined": scores, **terms}.items() if 0 < anomalous.mean() < 1 else ():
+        if anomalous.all() or not anomalous.any():
+            continue
+        for name, values in {"combined": scores, **terms}.items():
             curves.setdefault(name, []).append(metrics.roc_curve(values, anomalous, ROC_RATES))
     if not curves:
         raise UserError("an experiment needs test data, both normal and anomalous")
@@ -46,7 +48,7 @@ def _paper(experiment: Experiment, figures: Sequence[Sequence[float | None]]) ->
 
 
 def rows(experiment: Experiment, runs: Runs) -> Iterator[Row]:
-    """The paper's mean is over the classes that were run, if it gives a figure for each."""
+    """The table's rows. The paper's mean covers the classes that were run, if it has a figure for each."""
     for variant, results in runs:
         finished = [result for result in results if FAILED not in result]
         names = list(finished[0]["classes"]) if finished else []
@@ -54,13 +56,16 @@ def rows(experiment: Experiment, runs: Runs) -> Iterator[Row]:
         overall = (
             [known[x] for x in names] if names and known.keys() >= set(names) else [known.get("all", ())]
         )
-        entries = [
-            (f"{variant.label}: {x}", [r["classes"][x] for r in finished], [known.get(x, ())]) for x in names
-        ]
-        mean = variant.label, [result["mean"] for result in finished], overall
-        for label, found, figures in [*entries * experiment.by_class, mean]:
+        failures = [result[FAILED] for result in results if FAILED in result]
+        entries = []
+        if experiment.by_class:
+            for name in names:
+                per_seed = [result["classes"][name] for result in finished]
+                entries.append((f"{variant.label}: {name}", per_seed, [known.get(name, ())]))
+        entries.append((variant.label, [result["mean"] for result in finished], overall))
+        for label, found, figures in entries:
             values = {name: [100 * x[name] for x in found if name in x] for name in experiment.metrics}
-            yield Row(label, values, _paper(experiment, figures), [r[FAILED] for r in results if FAILED in r])
+            yield Row(label, values, _paper(experiment, figures), failures)
 
 
 def _cell(values: list[float], paper: float | None) -> str:
@@ -80,7 +85,7 @@ def measured(experiment: Experiment, runs: Runs) -> list[str]:
 
 
 def table(experiment: Experiment, runs: Runs) -> str:
-    """In Markdown."""
+    """The experiment's table, in Markdown."""
     names = measured(experiment, runs)
     lines, notes = [["", *map(metrics.title, names)], ["---"] * (1 + len(names))], {}
     for row in rows(experiment, runs):

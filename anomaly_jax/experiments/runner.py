@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
@@ -25,8 +24,8 @@ log = logging.getLogger(__name__)
 _RESULT = "result.json"
 
 
-def _stamp(data: str | None) -> list[object]:
-    """Changes when a file of the data does."""
+def _data_fingerprint(data: str | None) -> list[object]:
+    """A value that changes whenever a file of the data changes."""
     root = Path(data or "").expanduser()
     if not (data and root.exists()):
         return [data]
@@ -49,25 +48,32 @@ def _result(trial: Trial, config: ConfigDict, data: str | None, folder: Path, wa
         return json.loads((folder / _RESULT).read_bytes())
 
 
-def conduct(
-    experiment: Experiment, name: str, data: str | None, workdir: Path, changes: Mapping[str, Any]
+def run_experiment(
+    experiment: Experiment, name: str, data: str | None, workdir: Path, changes: Mapping[str, object]
 ) -> str:
-    """Writes `<name>.md` and `<name>.png` in `workdir`, and returns the former's text.
+    """Runs all variants with all seeds, and writes `<name>.md` and `<name>.png` in `workdir`.
 
     A run's folder is named by its config and its data, so experiments share the runs that they have in
-    common. Several processes may conduct one experiment: each takes the runs that no other has begun.
+    common. Several processes may run one experiment: each takes the runs that no other has started.
 
     Args:
-        changes: to the recipe, before each variant's own. Seeds count up from its `seed`.
+        experiment: what to run.
+        name: the name of the two files.
+        data: the value of `--data`, or None for the recipe's data set.
+        workdir: the folder for the runs and the two files.
+        changes: settings that are applied before each variant's own. Seeds count up from `seed`.
+
+    Returns:
+        The text of the Markdown file.
     """
-    recipe, stamp = load_config(experiment.recipe, changes), ascii(_stamp(data))
-    grid = [
-        [load_config(recipe, {**variant.changes, "seed": recipe.seed + i}) for i in range(experiment.seeds)]
-        for variant in experiment.variants
-    ]
+    recipe, fingerprint = load_config(experiment.recipe, changes), ascii(_data_fingerprint(data))
+    seeds = range(recipe.seed, recipe.seed + experiment.seeds)
+    grid = []
+    for variant in experiment.variants:
+        grid.append([load_config(recipe, {**variant.changes, "seed": seed}) for seed in seeds])
 
     def result(config: ConfigDict, wait: bool) -> Result:
-        key = hashlib.sha256(f"{config.to_json(sort_keys=True)}{stamp}".encode()).hexdigest()[:12]
+        key = hashlib.sha256(f"{config.to_json(sort_keys=True)}{fingerprint}".encode()).hexdigest()[:12]
         return _result(experiment.trial, config, data, workdir / "runs" / key, wait)
 
     for configs in zip(*grid, strict=True):
@@ -75,9 +81,9 @@ def conduct(
             log.info("\n%s: %s, seed %d", name, variant.label, config.seed)
             with suppress(Timeout):
                 result(config, wait=False)
-    runs = [
-        (v, [result(c, wait=True) for c in row]) for v, row in zip(experiment.variants, grid, strict=True)
-    ]
+    runs = []
+    for variant, row in zip(experiment.variants, grid, strict=True):
+        runs.append((variant, [result(config, wait=True) for config in row]))
     settings = "".join(f", {key}={value}" for key, value in changes.items())
     text = (
         f"# {experiment.title}\n\n`{experiment.recipe}`{settings}. Percentages, as the mean ± deviation over "

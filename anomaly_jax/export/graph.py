@@ -1,18 +1,24 @@
-"""Turns a traced JAX function into an ONNX graph, with whatever is constant worked out beforehand.
+"""Turns a traced JAX function into an ONNX graph, and computes its constant parts in advance.
 
 jax2onnx holds Orbax below the version that this project needs, and does not run on the newest JAX.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Sequence
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
-from anomaly_jax.export.operators import Value, onnx, refuse_if, tensor_type, translate
+from anomaly_jax.export.operators import Value, aval_of, onnx, refuse_if, tensor_type, translate
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 _CALLS = {
     "jit": "jaxpr",
@@ -24,7 +30,8 @@ _SMALL = 4096
 """A constant may grow to this many values when it is broadcast. Larger ones are left to the runtime."""
 
 
-def declared(name: str, aval: Any) -> Any:
+def declared(name: str, aval: ShapedArray | np.ndarray) -> ValueInfoProto:
+    """Declares an input or an output of a graph, with the shape and the dtype of `aval`."""
     return onnx.helper.make_tensor_value_info(name, tensor_type(aval.dtype), aval.shape)
 
 
@@ -33,15 +40,17 @@ class Graph:
 
     def __init__(self, outer: "Graph | None" = None) -> None:
         self._root: Graph = outer._root if outer else self
-        self._numbers, self._nodes, self._widenings = count(), list[Any](), list[Any]()
+        self._numbers = count()
+        self._nodes: list[NodeProto] = []
+        self._constant_casts: list[NodeProto] = []
         self._constants: dict[bytes, str] = {}
-        self._tensors: list[Any] = []
+        self._tensors: list[TensorProto] = []
 
     def _new_name(self) -> str:
         return f"v{next(self._root._numbers)}"
 
     def _constant(self, value: np.ndarray) -> str:
-        """Stored once, and in float16 where that loses nothing."""
+        """Returns a constant's name. It is stored only once, and in float16 if that loses nothing."""
         key = hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes()).digest()
         if key not in self._constants:
             name = self._constants[key] = self._new_name()
@@ -51,7 +60,7 @@ class Graph:
                 cast = onnx.helper.make_node(
                     "Cast", [name], [self._constants[key]], to=tensor_type("float32")
                 )
-                self._widenings.append(cast)
+                self._constant_casts.append(cast)
             self._tensors.append(onnx.numpy_helper.from_array(value, name))
         return self._constants[key]
 
@@ -68,17 +77,22 @@ class Graph:
         return self.nodes(operator, inputs, 1, **attributes)[0]
 
     def finish(
-        self, inputs: list[Any], results: Sequence[Value], names: Sequence[str], avals: Sequence[Any]
-    ) -> Any:
+        self,
+        inputs: list[ValueInfoProto],
+        results: Sequence[Value],
+        names: Sequence[str],
+        avals: Sequence[ShapedArray],
+    ) -> GraphProto:
+        """Returns the ONNX graph, whose outputs are `results` under the given names."""
         for result, name in zip(results, names, strict=True):
             self.nodes("Identity", [result], [name])
         outputs = list(map(declared, names, avals))
         return onnx.helper.make_graph(
-            self._widenings + self._nodes, self._new_name(), inputs, outputs, self._tensors
+            self._constant_casts + self._nodes, self._new_name(), inputs, outputs, self._tensors
         )
 
     def _choose(
-        self, index: Value, branches: Sequence[Any], operands: list[Value], first: int = 0
+        self, index: Value, branches: Sequence[ClosedJaxpr], operands: list[Value], first: int = 0
     ) -> list[Value]:
         """Halves the branches at each choice, as protobuf limits how deep messages nest.
 
@@ -96,30 +110,31 @@ class Graph:
             graphs[side] = inner.finish([], results, [self._new_name() for _ in avals], avals)
         return list(self.nodes("If", [self("Less", index, np.int32(first + middle))], len(avals), **graphs))
 
-    def _unroll(self, equation: Any, operands: list[Value]) -> list[Value]:
+    def _unroll(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
         """A `lax.map`, which is a scan that carries nothing. Its direction therefore does not matter."""
         body = equation.params["jaxpr"]
         # Only a carry leaves the loop without a new first axis.
         results = zip(equation.outvars, body.out_avals, strict=True)
-        refuse_if(any(outer.aval.ndim == inner.ndim for outer, inner in results), equation, "has a carry")
+        refuse_if(any(aval_of(outer).ndim == inner.ndim for outer, inner in results), equation, "has a carry")
         refuse_if(equation.params["length"] == 0, equation, "has no steps")
         mapped = [
-            outer.aval.ndim > inner.ndim for outer, inner in zip(equation.invars, body.in_avals, strict=True)
+            aval_of(outer).ndim > inner.ndim
+            for outer, inner in zip(equation.invars, body.in_avals, strict=True)
         ]
 
         def part(x: Value, index: int) -> Value:
-            return self("Gather", x, np.int64(index)) if isinstance(x, str) else x[index]
+            return self("Gather", x, np.int64(index)) if isinstance(x, str) else np.asarray(x)[index]
 
-        steps = [
-            self.run(body, [part(x, index) if cut else x for x, cut in zip(operands, mapped, strict=True)])
-            for index in range(equation.params["length"])
-        ]
-        return [
-            self("Concat", *(self("Unsqueeze", x, np.zeros(1, int)) for x in xs), axis=0)
-            for xs in zip(*steps, strict=True)
-        ]
+        def stack(values: Sequence[Value]) -> Value:
+            return self("Concat", *(self("Unsqueeze", x, np.zeros(1, int)) for x in values), axis=0)
 
-    def _apply(self, equation: Any, operands: list[Value]) -> list[Value]:
+        steps = []
+        for index in range(equation.params["length"]):
+            inputs = [part(x, index) if cut else x for x, cut in zip(operands, mapped, strict=True)]
+            steps.append(self.run(body, inputs))
+        return [stack(values) for values in zip(*steps, strict=True)]
+
+    def _apply(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
         primitive, name = equation.primitive, equation.primitive.name
         if name in _UNCHANGED:
             return operands
@@ -129,25 +144,25 @@ class Graph:
             return self._choose(operands[0], equation.params["branches"], operands[1:])
         if name == "scan":
             return self._unroll(equation, operands)
-        inflates = name == "broadcast_in_dim" and equation.outvars[0].aval.size > max(
-            _SMALL, equation.invars[0].aval.size
+        inflates = name == "broadcast_in_dim" and aval_of(equation.outvars[0]).size > max(
+            _SMALL, aval_of(equation.invars[0]).size
         )
         if inflates or any(isinstance(x, str) for x in operands):
             return translate(self, equation, operands)
         results = primitive.bind(*operands, **equation.params)
         return [np.asarray(x) for x in (results if primitive.multiple_results else [results])]
 
-    def run(self, closed: Any, operands: Sequence[Value]) -> list[Value]:
+    def run(self, closed: ClosedJaxpr, operands: Sequence[Value]) -> list[Value]:
         """Adds a closed jaxpr, and returns its results."""
         jaxpr = closed.jaxpr
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True))
 
-        def read(atom: Any) -> Value:
+        def read(atom: Var | Literal) -> Value:
             value = atom.val if isinstance(atom, Literal) else values[atom]
-            return value if isinstance(value, str) else np.asarray(value, atom.aval.dtype)
+            return value if isinstance(value, str) else np.asarray(value, aval_of(atom).dtype)
 
         for equation in jaxpr.eqns:
-            types = [x.aval.dtype for x in (*equation.invars, *equation.outvars)]
+            types = [aval_of(x).dtype for x in (*equation.invars, *equation.outvars)]
             is_random = any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in types)
             refuse_if(is_random, equation, "draws random numbers")
             values.update(

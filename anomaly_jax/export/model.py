@@ -1,4 +1,4 @@
-"""The whole way from a camera's pixels to a verdict, written as ONNX and checked against the model."""
+"""Writes all steps from a camera's pixels to a verdict as ONNX, and checks the file against the model."""
 
 import json
 import logging
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 INPUT = "image"
 OUTPUTS = "score", "threshold", "anomalous", "class_index", "anomaly_map"
 TOLERANCE = 0.01
-"""Of a score, as a share of it."""
+"""The largest relative difference between the exported score and the model's score."""
 _IR_VERSION = 8
 _Product = Callable[[Array, np.ndarray], Array]
 
@@ -72,9 +72,12 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
 def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
     """The outputs, from the same steps that `predict` runs. Only the class that is recognised is scored."""
     cut = partial(model.input_spec.cut, pixels, resize=_resize_image)  # type: ignore[arg-type]
-    [view] = cut()
-    [encoding] = model.encode([view], alone=True)
-    image, score = EncodedImage(encoding, view, cut, (pixels.shape[0], pixels.shape[1])), model.scoring_fn()
+    [resized] = cut()
+    [encoding] = model.encode([resized], alone=True)
+    image, score = (
+        EncodedImage(encoding, resized, cut, (pixels.shape[0], pixels.shape[1])),
+        model.scoring_fn(),
+    )
 
     def as_class(index: int, name: str) -> tuple[Array, ...]:
         [scored] = score(name, [image])
@@ -102,25 +105,24 @@ def _translate(model: Detector, probe: np.ndarray, terms: bool) -> bytes:
 
 
 def _check(model: Detector, data: bytes, probe: np.ndarray) -> None:
-    """No file is written that scores otherwise than the model."""
+    """Raises a UserError if the exported graph and the model give different scores."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     session = import_extra("onnxruntime", "onnx").InferenceSession(data, providers=["CPUExecutionProvider"])
     [score] = session.run(["score"], {INPUT: probe})
     [verdict] = model.predict(probe)
     if not abs(score / verdict.score - 1) < TOLERANCE:
         raise UserError(
-            f"the exported model scores a test pattern {score:.4f}, but the model {verdict.score:.4f}"
+            f"the exported model scores a test pattern {score:.4f}, but the original model scores it "
+            f"{verdict.score:.4f}; no file was written"
         )
 
 
 def export(model: Detector, file: Path, *, size: tuple[int, int] | None, grey: bool, terms: bool) -> None:
     """See `ExportableDetector.export`."""
     if not (size := size or model.image_size):
-        raise UserError(
-            "this model does not know the size of its images; give the camera's (--size WIDTHxHEIGHT)"
-        )
+        raise UserError("this model does not know the size of its images; give it with --size WIDTHxHEIGHT")
     if not (min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
-        raise UserError(f"a camera has from 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}")
+        raise UserError(f"the image size must be from 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}")
     stored = sum(x.nbytes for x in jax.tree.leaves([model.state, [c.state for c in model.classes.values()]]))
     if stored > 1.8e9:
         raise UserError(f"this model has {stored / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")

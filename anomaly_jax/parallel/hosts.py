@@ -68,7 +68,7 @@ def broadcast_from_first(compute: Callable[[], T]) -> T:
 
 
 def map_over_hosts(
-    work: Callable[[Sequence[T]], Iterable[U]], items: Sequence[T], block: int = 8
+    work: Callable[[Sequence[T]], Iterable[U]], items: Sequence[T], *, block: int = 8
 ) -> Iterator[U]:
     """Splits the items between the hosts. With n hosts, each works on every n-th item.
 
@@ -86,6 +86,6 @@ def map_over_hosts(
     count = jax.process_count()
     own = iter(work(items[jax.process_index() :: count]))
     for start in range(0, len(items), count * block):
-        shares = _all_gather(list(islice(own, block)))
+        per_host = _all_gather(list(islice(own, block)))
         for index in range(min(count * block, len(items) - start)):
-            yield shares[index % count][index // count]
+            yield per_host[index % count][index // count]

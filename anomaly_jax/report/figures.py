@@ -2,7 +2,8 @@
 
 import base64
 import io
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
@@ -10,11 +11,22 @@ from PIL import Image, ImageDraw, ImageFilter
 from anomaly_jax.data.images import ImageSource, read_image, resize_map, thumbnail
 from anomaly_jax.models.prediction import Prediction, segment
 
-Figure = dict[str, Any]
-"""Text and embedded pictures, which can be stored as JSON."""
-
 _SIDE, _OVERLAY_SIDE = 208, 1280
 _RAMP = np.array([(20, 30, 110), (30, 130, 200), (250, 225, 60), (225, 30, 30)])
+
+
+class Figure(TypedDict):
+    """One verdict in the report. It can be stored as JSON."""
+
+    name: str
+    class_name: str
+    score: float
+    threshold: float
+    anomalous: bool
+    terms: Mapping[str, float]
+    warning: str
+    panels: dict[str, str]
+    """Each picture as a data URL, by its title."""
 
 
 def heat_colours(values: np.ndarray, pixel_threshold: float) -> np.ndarray:
@@ -32,12 +44,21 @@ def jpeg(image: Image.Image) -> bytes:
 
 
 def embed(image: Image.Image) -> str:
-    """As a data URL."""
+    """Encodes an image as a data URL."""
     return "data:image/jpeg;base64," + base64.b64encode(jpeg(image)).decode()
 
 
 def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Image.Image:
-    """The image under its heat map. Normal places stay as they are; an anomalous image has a red border."""
+    """Draws a heat map over an image. Normal areas are unchanged, and an anomalous image gets a red border.
+
+    Args:
+        pixels: the result of `read_image`.
+        verdict: the model's prediction for that image.
+        white: the 16-bit value that is white, or None for 8-bit images.
+
+    Returns:
+        An RGB picture, whose longer side has at most 1280 pixels.
+    """
     picture = thumbnail(pixels, min(_OVERLAY_SIDE, max(verdict.size)), white)
     values = verdict.coarse_map
     opacity = (150 * (5 * values / verdict.pixel_threshold - 4).clip(0, 1)).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Keeps the few verdicts that are most worth a look, however many go by."""
+"""Keeps a fixed number of the most interesting verdicts, for the report."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,14 +14,17 @@ FOUND, PASSED = "Defects found", "Good ones passed"
 ANOMALOUS, NEAR = "Most anomalous", "Passed, nearest to the threshold"
 LEAST_NORMAL = "Training images that look least normal"
 LEFT_OUT = "Left out of training, as they look least normal by far"
-ADDED = "Now taken for good, with the verdicts from before, the worst first"
+ADDED = "Now treated as good, with their earlier verdicts, the worst first"
 _PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2}
 _PER_CLASS |= {ADDED: 30, LEFT_OUT: 30, LEAST_NORMAL: 5}
 _PER_SECTION = 30
 
 
 def section_of(defective: bool, alarm: bool) -> str:
-    return ((PASSED, FALSE_ALARMS), (MISSES, FOUND))[defective][alarm]
+    """The section for a labelled input."""
+    if defective:
+        return FOUND if alarm else MISSES
+    return FALSE_ALARMS if alarm else PASSED
 
 
 class _Entry(NamedTuple):
@@ -36,7 +39,7 @@ class Gallery:
 
     def __init__(self, white: int | None = None, per_class: int | None = None) -> None:
         self._white = white
-        self._room = {section: per_class or usual for section, usual in _PER_CLASS.items()}
+        self._capacity = {section: per_class or usual for section, usual in _PER_CLASS.items()}
         self._entries: dict[str, dict[str, list[_Entry]]] = {section: {} for section in _PER_CLASS}
 
     def add(
@@ -44,12 +47,12 @@ class Gallery:
     ) -> None:
         rank = verdict.score / verdict.threshold * (1 if section == MISSES else -1)
         entries = self._entries[section].setdefault(verdict.class_name, [])
-        if len(entries) == self._room[section] and rank >= entries[-1].rank:
+        if len(entries) == self._capacity[section] and rank >= entries[-1].rank:
             return
         # A copy holds none of the full-size arrays that the verdict may have cached.
         entries.append(_Entry(rank, replace(verdict), source, truth))
         entries.sort(key=lambda entry: entry.rank)
-        del entries[self._room[section] :]
+        del entries[self._capacity[section] :]
 
     def merge(self, other: "Gallery") -> None:
         for section, classes in other._entries.items():
@@ -57,7 +60,7 @@ class Gallery:
                 self.add(section, *entry[1:])
 
     def figures(self) -> dict[str, list[Figure]]:
-        """The sections that have any, the worst first."""
+        """The figures of each section that is not empty, the worst first."""
         sections = {}
         for section, classes in self._entries.items():
             entries = sorted(

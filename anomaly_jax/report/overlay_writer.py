@@ -42,7 +42,7 @@ def picture_stem(number: str, source: object, suffixes: dict[str, str], in_use: 
 
 
 class OverlayWriter:
-    """Names each picture by its image's place in the list and its stem, as stems may repeat."""
+    """Names each picture by its image's number and stem, because stems may repeat."""
 
     def __init__(
         self, out: Path, files: Sequence[object], white: int | None, in_use: Collection[str]
@@ -51,10 +51,10 @@ class OverlayWriter:
         for folder in _FOLDERS:
             (out / folder).mkdir(exist_ok=True)
 
-    def add(self, place: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
+    def add(self, index: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
         """Writes both pictures, and returns their paths within `out`."""
-        number = str(place + 1).zfill(len(str(len(self._files))))
-        stem = picture_stem(number, self._files[place], _FOLDERS, self._in_use)
+        number = str(index + 1).zfill(len(str(len(self._files))))
+        stem = picture_stem(number, self._files[index], _FOLDERS, self._in_use)
         names = [f"{folder}/{stem}{suffix}" for folder, suffix in _FOLDERS.items()]
         mask = _png(verdict.mask) if verdict.anomalous else _empty_mask(verdict.size)
         for name, data in zip(names, (jpeg(overlaid(pixels, verdict, self._white)), mask), strict=True):

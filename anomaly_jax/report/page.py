@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
 from anomaly_jax.models.calibration import Calibration
 from anomaly_jax.report.figures import Figure
 from anomaly_jax.report.score_histogram import ScoreHistogram
+from anomaly_jax.report.timeline import TimelinePlot
 from anomaly_jax.system.files import write_whole
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return environment.get_template(template).render(**values)
 
@@ -27,7 +28,7 @@ class Report(NamedTuple):
     note: str = ""
     linked: bool = False
     """Whether each class has a report of its own, in a folder of its name."""
-    timelines: Sequence[dict[str, Any]] = ()
+    timelines: Sequence[TimelinePlot] = ()
 
     def write(self, folder: Path) -> None:
         """Writes `report.html`, one file that needs no network."""

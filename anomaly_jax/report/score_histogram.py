@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from decimal import ROUND_CEILING, Context
-from typing import Any
+from typing import TypedDict
 
 _UPWARDS = Context(prec=3, rounding=ROUND_CEILING)
 _LOWEST = 0.01
@@ -18,14 +18,28 @@ def level_of(score: float) -> float:
     return float(_UPWARDS.create_decimal(repr(max(float(score), _LOWEST))))
 
 
+class HistogramGroup(TypedDict):
+    """The scores of one kind of input (good, defective or unlabelled) in one class."""
+
+    name: str
+    kind: str
+    alarms: int
+    """At the saved threshold."""
+    levels: list[tuple[float, int]]
+    """Each rounded score, and how many inputs have it."""
+
+
 class ScoreHistogram:
+    """Counts rounded scores, by class and kind of input."""
+
     def __init__(self) -> None:
         self._levels: dict[tuple[str, str], Counter[float]] = defaultdict(Counter)
         self._alarms = Counter[tuple[str, str]]()
 
     def add(self, name: str, score: float, alarm: bool, defective: bool | None = None) -> None:
         self._levels[name, _KINDS[defective]][level_of(score)] += 1
-        self._alarms[name, _KINDS[defective]] += bool(alarm)
+        if alarm:
+            self._alarms[name, _KINDS[defective]] += 1
 
     @property
     def total(self) -> int:
@@ -35,8 +49,8 @@ class ScoreHistogram:
     def alarms(self) -> int:
         return self._alarms.total()
 
-    def groups(self) -> list[dict[str, Any]]:
-        """By class and kind of input: the alarms at the saved threshold, and the count at each level."""
+    def groups(self) -> list[HistogramGroup]:
+        """The counts, in the form that the page draws."""
         return [
             {"name": name, "kind": kind, "alarms": self._alarms[name, kind], "levels": sorted(levels.items())}
             for (name, kind), levels in sorted(self._levels.items())

@@ -25,7 +25,7 @@ def verdict_cells(verdict: Prediction) -> list[object]:
 
 @contextmanager
 def table(path: Path, columns: Iterable[str]) -> Iterator[AddRow]:
-    """Gives a function that adds a row. Write it in a staging folder, as it is not whole until the end."""
+    """Gives a function that adds a row. Use a staging folder, because the file is written bit by bit."""
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)

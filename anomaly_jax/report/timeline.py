@@ -1,12 +1,27 @@
 """A video's score over time, in memory that does not grow with its length."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from anomaly_jax.data.video.footage_stats import runs
 
 _POINTS = 1000
+
+
+class TimelinePlot(TypedDict):
+    """What the page draws for one video. It can be stored as JSON."""
+
+    name: str
+    frames: int
+    span: int
+    """The number of frames that one peak covers."""
+    peaks: list[float]
+    top: float
+    """The upper end of the score axis."""
+    threshold: float
+    labelled: list[tuple[int, int]]
+    """The start and the exclusive end of each run of frames that are labelled anomalous."""
 
 
 class Timeline:
@@ -24,8 +39,8 @@ class Timeline:
         self._peaks.append(max(score, self._peaks.pop()) if self._frames % self._span else score)
         self._frames += 1
 
-    def plot(self, labels: np.ndarray | None = None) -> dict[str, Any]:
-        """What the page draws: the peak of each span of frames, on a scale from 0 to `top`."""
+    def plot(self, labels: np.ndarray | None = None) -> TimelinePlot:
+        """The plot of the frames so far. `labels` says whether each frame is anomalous."""
         return {
             "name": self._name,
             "frames": self._frames,

@@ -1,4 +1,4 @@
-"""What a report keeps of a video as it goes by."""
+"""Collects the report's data for one video while it is scored."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,7 +14,7 @@ from anomaly_jax.system.progress import progress
 
 
 class VideoLog:
-    """Its timeline, and one frame for each section of the gallery, as neighbouring frames look alike."""
+    """Keeps a timeline, and only one frame for each gallery section, because nearby frames look alike."""
 
     def __init__(self, model: VideoDetector, video: Video) -> None:
         [calibration] = model.calibrations.values()
@@ -25,7 +25,7 @@ class VideoLog:
     def watch(
         self, section: Callable[[FramePrediction], str]
     ) -> Iterator[tuple[np.ndarray, FramePrediction]]:
-        """The model's `watch`, with each verdict noted."""
+        """Like the model's `watch`, but also records each verdict."""
         name = self._video.name
         for frame, verdict in progress(self._model.watch(self._video.source), name, unit="frame"):
             self.timeline.add(verdict.score)

@@ -1,4 +1,4 @@
-"""Writes a video with its heat map laid over."""
+"""Writes a video with a heat map over each frame."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from anomaly_jax.system.files import replacing
 def overlay(
     path: Path, rate: Fraction, white: int | None
 ) -> Iterator[Callable[[np.ndarray, FramePrediction], None]]:
-    """Gives a function that adds a frame to an H.264 file, which appears once it is whole."""
+    """Gives a function that adds a frame to an H.264 file, which appears when it is complete."""
     av = import_extra("av", "video")
     with replacing(path) as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", rate.limit_denominator(1001), options={"preset": "veryfast"})

@@ -1,11 +1,10 @@
-"""A warm model of images behind HTTP. It needs the `serve` extra."""
+"""An HTTP server for a model of images. It needs the `serve` extra."""
 
 import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from anomaly_jax.data.images import Encoded
 from anomaly_jax.errors import UserError
@@ -15,25 +14,31 @@ from anomaly_jax.report.page import render
 from anomaly_jax.system.extras import import_extra
 from anomaly_jax.system.out_of_memory import is_out_of_memory
 
-fastapi, pydantic, uvicorn, _ = (
-    import_extra(x, "serve") for x in ("fastapi", "pydantic", "uvicorn", "python_multipart")
-)
+if TYPE_CHECKING:
+    import fastapi
+    import pydantic
+    import uvicorn
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+else:
+    fastapi = import_extra("fastapi", "serve")
+    pydantic = import_extra("pydantic", "serve")
+    uvicorn = import_extra("uvicorn", "serve")
+    import_extra("python_multipart", "serve")
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 2
-"""Uploads that are decoded and inspected at a time. Two overlap the stages, and bound the memory."""
+_CONCURRENT_UPLOADS = 2
+"""With two, one upload is decoded while the other is scored. More would only need more memory."""
 _FORM_BYTES = 4096
-Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 
-class Region(pydantic.BaseModel):  # type: ignore[name-defined]
+class Region(pydantic.BaseModel):
     box: tuple[int, int, int, int] = pydantic.Field(description="Left, top, right and bottom, in pixels")
     area: int
     score: float
 
 
-class Verdict(pydantic.BaseModel):  # type: ignore[name-defined]
+class Verdict(pydantic.BaseModel):
     class_name: str = pydantic.Field(serialization_alias="class")
     score: float = pydantic.Field(description="A typical good image scores 1")
     threshold: float
@@ -42,22 +47,22 @@ class Verdict(pydantic.BaseModel):  # type: ignore[name-defined]
     terms: dict[str, float] = pydantic.Field(description="The value of each term of the score")
     warning: str = pydantic.Field(description="How the image's format differs from the training images'")
     overlay: str | None = pydantic.Field(
-        description="If asked for, the image under its heat map, as a data URL"
+        description="With overlay=true, the image with its heat map, as a data URL"
     )
 
 
-def _limited(app: Any, megabytes: float) -> Callable[..., Awaitable[None]]:
+def _limit_upload_size(app: "ASGIApp", megabytes: float) -> "ASGIApp":
     """Middleware that refuses a body as soon as it is known to be too large, declared or not."""
 
-    async def call(scope: dict[str, Any], receive: Receive, send: Any) -> None:
+    async def call(scope: "Scope", receive: "Receive", send: "Send") -> None:
         declared = int(dict(scope.get("headers", ())).get(b"content-length", 0))
         received = 0
 
         def check() -> None:
             if max(declared, received) > 1e6 * megabytes + _FORM_BYTES:
-                raise fastapi.HTTPException(413, f"the upload is past the limit of {megabytes:g} MB")
+                raise fastapi.HTTPException(413, f"the upload is larger than the limit of {megabytes:g} MB")
 
-        async def counted() -> dict[str, Any]:
+        async def counted() -> "Message":
             nonlocal received
             check()
             message = await receive()
@@ -78,8 +83,8 @@ def _check_names(kind: str, given: list[str], known: str) -> None:
         raise fastapi.HTTPException(400, f"the {kind} '{known}' is given {len(given)} times; give it once")
 
 
-async def _check_request(request: fastapi.Request) -> None:  # type: ignore[name-defined]
-    """Refuses what FastAPI would drop in silence: all files but the last, and unknown parameters."""
+async def _check_request(request: fastapi.Request) -> None:
+    """Refuses what FastAPI would silently ignore: all files but the last, and unknown parameters."""
     fields = (await request.form()).multi_items()
     files = [value.filename or name for name, value in fields if not isinstance(value, str)]
     if len(files) > 1:
@@ -100,24 +105,30 @@ def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
             name: getattr(verdict, name)
             for name in ("class_name", "score", "threshold", "anomalous", "terms", "warning")
         },
-        regions=[region.as_dict() for region in verdict.regions],
+        regions=[Region.model_validate(region.as_dict()) for region in verdict.regions],
         overlay=embed(overlaid(pixels, verdict, model.input_spec.white)) if overlay else None,
     )
 
 
-def application(model: Detector, megabytes: float = 100, names: list[str] | None = None) -> Any:
-    """The ASGI application, once the model is warm.
+def application(
+    model: Detector, *, megabytes: float = 100, host_names: list[str] | None = None
+) -> fastapi.FastAPI:
+    """Compiles the model, and builds the application that serves it.
 
     Args:
-        megabytes: the largest upload.
-        names: the only host names that it answers to, if it should not answer to all.
+        model: a model of images.
+        megabytes: the size of the largest upload.
+        host_names: the host names that it answers to, or None for all.
+
+    Returns:
+        An ASGI application.
     """
     from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
     app = fastapi.FastAPI(title="Visual anomaly detection")
-    turns = threading.BoundedSemaphore(_AT_ONCE)
-    app.add_middleware(_limited, megabytes=megabytes)
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
+    semaphore = threading.BoundedSemaphore(_CONCURRENT_UPLOADS)
+    app.add_middleware(_limit_upload_size, megabytes=megabytes)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=host_names)
     page = render("serve.html", classes=list(model.classes), megabytes=megabytes)
     model.warm_up()
 
@@ -126,7 +137,7 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
         return page
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
+    async def health() -> dict[str, str | list[str]]:
         """Answers once the model is ready, also while it is busy."""
         return {"status": "ok", "method": model.schema.method, "classes": list(model.classes)}
 
@@ -141,10 +152,10 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
         dependencies=[fastapi.Depends(_check_request)],
         responses={status: {"description": text} for status, text in refusals.items()},
     )
-    def predict(file: Annotated[fastapi.UploadFile, fastapi.File()], overlay: bool = False) -> Verdict:  # type: ignore[name-defined]
+    def predict(file: Annotated[fastapi.UploadFile, fastapi.File()], overlay: bool = False) -> Verdict:
         """The verdict on one image."""
         upload = Encoded(file.filename or "the upload", lambda: file.file)
-        with turns:
+        with semaphore:
             try:
                 return _inspect(model, upload, overlay)
             except Exception as error:
@@ -159,7 +170,7 @@ def application(model: Detector, megabytes: float = 100, names: list[str] | None
 
 
 def serve(model: Detector, host: str, port: int, megabytes: float) -> None:
-    """Runs until it is interrupted."""
+    """Runs the server until it is interrupted."""
     if not megabytes > 0:
         raise UserError(f"the largest upload must be positive, not {megabytes:g} MB")
     try:
@@ -171,6 +182,8 @@ def serve(model: Detector, host: str, port: int, megabytes: float) -> None:
     address, port = listener.getsockname()[:2]
     # Any web page could otherwise reach a loopback server, through a name that it points here.
     private = ":" not in address and ipaddress.ip_address(address).is_loopback
-    app = application(model, megabytes, [host, address, "localhost"] if private else None)
+    app = application(
+        model, megabytes=megabytes, host_names=[host, address, "localhost"] if private else None
+    )
     log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -1,12 +1,13 @@
 """Imports what only an extra installs."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 from anomaly_jax.errors import UserError
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Imports `module`, or raises a UserError that names the extra to install."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

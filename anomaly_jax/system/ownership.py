@@ -1,4 +1,4 @@
-"""Tells the files that this program wrote from the user's own."""
+"""Distinguishes the files that this program wrote from the user's own files."""
 
 import csv
 import hashlib

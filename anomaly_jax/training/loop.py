@@ -62,7 +62,9 @@ class Loop:
         seed: decides the order of the examples, together with the epoch's number.
     """
 
-    def __init__(self, read: Callable[[np.ndarray], PyTree], count: int, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, read: Callable[[np.ndarray], PyTree], count: int, batch_size: int, *, seed: int
+    ) -> None:
         self._read = read
         self._count = count
         self._batch_size = batch_size

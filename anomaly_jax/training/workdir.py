@@ -19,7 +19,7 @@ MODEL, CHECKPOINTS, LEAST_NORMAL = "model", "checkpoints", "least_normal.json"
 
 
 def _check_nothing_is_the_users(workdir: Path) -> None:
-    """Training writes these names, and `--overwrite` is only about the work of another run."""
+    """Refuses to replace the user's own files. `--overwrite` covers only the files of another run."""
     check_names_are_free(workdir, "train", [METRICS])
     saved_model.check_manifest_is_ours(workdir / MODEL)
     if read_run_file(workdir):
@@ -36,7 +36,7 @@ def _check_nothing_is_the_users(workdir: Path) -> None:
 
 
 def _checkpoints_in(workdir: Path) -> list[Path]:
-    """Orbax names each by its number, with an ending until it is whole."""
+    """Orbax names a checkpoint by its number, and adds a suffix until it is complete."""
     folders = (workdir / CHECKPOINTS).glob("*/")
     return [folder for folder in folders if re.fullmatch(r"\d+(\.orbax-checkpoint-tmp.*)?", folder.name)]
 

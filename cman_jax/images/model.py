@@ -19,7 +19,7 @@ from cman_jax.model import CmanModel
 
 class Encoding(NamedTuple):
     sample: np.ndarray
-    """What the autoencoder is shown."""
+    """The autoencoder's input."""
     error_map: ErrorMapFn
 
 

@@ -30,10 +30,12 @@ POOLED = "all"
 _MAPS, _SUSPECTS = 64, 5
 
 
-def read_samples(inputs: Inputs, view: InputSpec, images: Sequence[ImageSource]) -> Iterable[np.ndarray]:
+def read_samples(
+    inputs: Inputs, input_spec: InputSpec, images: Sequence[ImageSource]
+) -> Iterable[np.ndarray]:
     def read(some: Sequence[ImageSource]) -> Iterator[np.ndarray]:
-        views = prefetch(lambda image: view.cut(read_image(image))[0], some)
-        for samples, _ in devices.map_overlapped(inputs, batched(views, inputs.batch_size)):
+        resized = prefetch(lambda image: input_spec.cut(read_image(image))[0], some)
+        for samples, _ in devices.map_overlapped(inputs, batched(resized, inputs.batch_size)):
             yield from samples
 
     return progress(hosts.map_over_hosts(read, images, block=64), "reading", len(images))

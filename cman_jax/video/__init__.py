@@ -1,1 +1,1 @@
-"""CMAN on video: clips of pixels as published, or the motion around each place."""
+"""CMAN on video: clips of pixels as published, or the motion around each cell of a grid."""

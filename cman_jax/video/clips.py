@@ -22,24 +22,20 @@ def foregrounds(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     for frame in frames:
         mixture.apply(np.rint(255 * frame.clip(0, 1)).astype(np.uint8))
         differs = np.abs(frame - mixture.getBackgroundImage() / np.float32(255)).sum(axis=-1) > _DIFFERENCE
-        yield (
-            frame
-            * cv2.dilate(differs.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=_DILATIONS)[
-                ..., None
-            ]
-        )
+        foreground = cv2.dilate(differs.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=_DILATIONS)
+        yield frame * foreground[..., None]
 
 
 class Clips:
-    """A piece is a clip. It is cut into as many samples as fit in time, and into overlapping patches."""
+    """Makes a window of each clip. Its samples are shorter clips, cut into overlapping patches."""
 
-    def __init__(self, config: ConfigDict, view: InputSpec) -> None:
-        self._options, self._view, self._channels = config.clips, view, config.view.channels
+    def __init__(self, config: ConfigDict, input_spec: InputSpec) -> None:
+        self._options, self._input_spec, self._channels = config.clips, input_spec, config.view.channels
         length, patch = self._options.length, self._options.patch
-        self._patch = (patch, patch) if patch else (view.height, view.width)
+        self._patch = (patch, patch) if patch else (input_spec.height, input_spec.width)
         rows, columns = (
             (side - size) // self._options.patch_stride + 1
-            for side, size in zip((view.height, view.width), self._patch, strict=True)
+            for side, size in zip((input_spec.height, input_spec.width), self._patch, strict=True)
         )
         self.grid = rows, columns
         self._cells = np.tile(np.arange(rows * columns), length // self._options.sample_length)
@@ -57,11 +53,11 @@ class Clips:
         return Window(span, samples, self._cells, np.ones(len(samples)))
 
     def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
-        views: Iterable[np.ndarray] = (self._view.cut(frame)[0] for frame in frames)
+        resized: Iterable[np.ndarray] = (self._input_spec.cut(frame)[0] for frame in frames)
         recent: deque[np.ndarray] = deque(maxlen=self._options.length)
         start, cut = 0, False
-        for count, view in enumerate(foregrounds(views) if self._options.foreground else views, start=1):
-            recent.append(mix_channels(view, self._channels))
+        for count, frame in enumerate(foregrounds(resized) if self._options.foreground else resized, start=1):
+            recent.append(mix_channels(frame, self._channels))
             start = count - len(recent)
             if cut := len(recent) == recent.maxlen and start % self._options.stride == 0:
                 yield self._window(start, recent)

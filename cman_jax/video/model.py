@@ -17,8 +17,8 @@ from cman_jax.video.motion import Motion
 from cman_jax.video.windows import Window, Windower, mean_per_frame
 
 
-def windower_of(config: ConfigDict, view: InputSpec) -> Windower:
-    return Motion(config, view) if config.input == "motion" else Clips(config, view)
+def windower_of(config: ConfigDict, input_spec: InputSpec) -> Windower:
+    return Motion(config, input_spec) if config.input == "motion" else Clips(config, input_spec)
 
 
 def _score_window(scorer: SampleScorer, window: Window, worst: int, cells: int) -> np.ndarray:

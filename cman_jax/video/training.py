@@ -30,18 +30,19 @@ _FRAMES_FOR_TERMS = 4096
 _FLOW_NOISE = 0.005
 """In pixels a frame. It gives a scene in which nothing moves a scale to judge motion by."""
 _LONGEST, _SHORTEST = 250, 8
-"""Of the stretches that are trained on or kept back whole, as neighbouring frames vouch for each other."""
+"""Segment lengths. Whole segments are held out, as similar nearby frames would make the threshold too low."""
 
 
 def split(segments: list[Segment], share: float) -> tuple[list[Segment], list[Segment]]:
-    """The stretches to train on, and those kept back, which are spread evenly over the footage."""
+    """Returns the segments to train on and the held-out ones, which are spread evenly over the footage."""
     segments = [segment for segment in segments if segment.length >= _SHORTEST]
     total, every = sum(segment.length for segment in segments), round(1 / share)
     if total < MIN_FRAMES:
         raise UserError(
-            f"training needs at least {MIN_FRAMES} normal frames, in runs of {_SHORTEST}; it has {total}"
+            f"training needs at least {MIN_FRAMES} normal frames, in sequences of at least {_SHORTEST} "
+            f"frames; it has {total}"
         )
-    # Even short footage is calibrated on several stretches, as one alone shows little variety.
+    # Even short footage is calibrated on several segments, as one alone shows little variety.
     longest, parts = min(_LONGEST, max(2 * _SHORTEST, total // (4 * every))), []
     for video, start, stop in segments:
         edges = np.linspace(start, stop, 1 + math.ceil((stop - start) / longest)).round().astype(int).tolist()
@@ -60,14 +61,14 @@ def draw(windows: Iterable[Window], store: FeatureStore, seed: int, noise: float
         keys = window.interest / random.standard_exponential(len(window.interest))
         for index in np.flatnonzero(keys > (kept[0][0] if len(kept) == len(store) else 0)):
             if len(kept) < len(store):
-                place = len(kept)
+                slot = len(kept)
             elif keys[index] > kept[0][0]:
-                place = heapq.heappop(kept)[1]
+                slot = heapq.heappop(kept)[1]
             else:
                 continue
-            heapq.heappush(kept, (keys[index], place))
+            heapq.heappush(kept, (keys[index], slot))
             sample = window.samples[index]
-            store.write(place, [(random.normal(sample, noise) if noise else sample).astype(np.float16)])
+            store.write(slot, [(random.normal(sample, noise) if noise else sample).astype(np.float16)])
     return len(kept)
 
 

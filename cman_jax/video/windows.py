@@ -14,19 +14,19 @@ class Window(NamedTuple):
     """The frames that its score counts for. It may reach beyond the video."""
     samples: np.ndarray
     cells: np.ndarray
-    """Each sample's place in the flattened grid."""
+    """The index of each sample's cell in the flattened grid."""
     interest: np.ndarray
-    """Each sample's odds of being trained on."""
+    """Each sample's weight when the training samples are drawn."""
 
 
 class Windower(Protocol):
     grid: tuple[int, int]
-    """Rows and columns of places."""
+    """The number of rows and columns of cells."""
     delay: int
     samples_per_frame: float
 
     def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
-        """Windows whose spans start ever later, and together cover every frame."""
+        """Yields windows in the order of their first frames. Together they cover every frame."""
 
 
 def mean_per_frame(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:

@@ -67,7 +67,7 @@ class Trainer:
         channels = sum(shape[-1] for shape in self._grid_shapes)
         self.network = build_network(config, channels=channels, classes=len(members))
         self.train_step = devices.pmap(partial(train_step, config=config, dtype=self._dtype))
-        self.loop = Loop(self._read_batch, len(self._records), config.batch_size, config.seed)
+        self.loop = Loop(self._read_batch, len(self._records), config.batch_size, seed=config.seed)
 
     def _reader(self, records: np.ndarray) -> grouping.ReadImages:
         return lambda: prefetch(lambda index: self._store[index][:-1], progress(records, "reading features"))
@@ -92,7 +92,7 @@ class Trainer:
             return grouping.by_appearance(self._reader(records), rows, config.seed, self._dtype)
 
         records_of_banks = self._members if config.bank.per_class else [self._records]
-        means = hosts.map_over_hosts(partial(devices.map_over_devices, group), records_of_banks, 1)
+        means = hosts.map_over_hosts(partial(devices.map_over_devices, group), records_of_banks, block=1)
         return list(progress(means, "memory bank", len(records_of_banks), "class"))
 
     @cached_property

@@ -170,7 +170,7 @@ def test_an_archive_that_could_not_be_unpacked_is_not_downloaded_again(serve, tm
 
     archive = serve("set.tar.xz", pack("tar.xz", "a.png"))
     with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
-        patch.setattr(downloads, "_unpack", fill_the_disk)
+        patch.setattr(downloads, "unpack", fill_the_disk)
         fetch("set", archive, tmp_path)
     assert [path.name for path in fetch("set", archive, tmp_path).iterdir()] == ["a.png"]
     assert serve.starts["set.tar.xz"] == [0]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from anomaly_jax.data.images import resize_image
-from anomaly_jax.data.tiling import InputSpec, count_tiles
+from anomaly_jax.data.tiling import InputSpec, TileLayout, count_tiles
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,8 @@ def test_view_keeps_its_area_in_any_shape():
 
 @pytest.mark.parametrize("tiles", [(1, 1), (1, 3), (3, 2)])
 def test_joined_tiles_are_the_whole_image(tiles):
-    view = InputSpec(64, 96, 8)
+    input_spec = InputSpec(64, 96, 8)
     pixels = np.random.default_rng(0).integers(256, size=(200, 300, 3), dtype=np.uint8)
-    joined = view.join([tile[::8, ::8] for tile in view.cut(pixels, tiles)], tiles)
+    joined = input_spec.join([tile[::8, ::8] for tile in input_spec.cut(pixels, TileLayout(tiles))], tiles)
     whole = resize_image(pixels, 8 * joined.shape[0], 8 * joined.shape[1])
     np.testing.assert_array_equal(joined, whole[::8, ::8])

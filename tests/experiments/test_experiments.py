@@ -9,7 +9,7 @@ from anomaly_jax.config import load_config, run_config, shipped
 from anomaly_jax.errors import TrainingFailed
 from anomaly_jax.experiments.__main__ import main
 from anomaly_jax.experiments.plan import Experiment, Variant
-from anomaly_jax.experiments.runner import conduct
+from anomaly_jax.experiments.runner import run_experiment
 from cman_jax.settings import SCHEMA as CMAN
 from rdcfa_jax.settings import SCHEMA as RD_CFA
 from rdcfa_jax.trials import latent_space
@@ -44,13 +44,13 @@ def test_the_grid_is_averaged_shared_and_resumed(tmp_path):
     )
     (data := tmp_path / "data").mkdir()
     with pytest.raises(KeyboardInterrupt):
-        conduct(experiment, "noise", str(data), tmp_path, {})
-    text = conduct(experiment, "noise", str(data), tmp_path, {})
+        run_experiment(experiment, "noise", str(data), tmp_path, {})
+    text = run_experiment(experiment, "noise", str(data), tmp_path, {})
     assert "| low: a | 51.00 ± 1.00 (51.5) |\n| low | 51.00 ± 1.00 (51.5) |" in text and "AUPRO" not in text
     assert "| same | 51.00 ± 1.00 |" in text and "wild: 3 of the runs failed: it collapsed" in text
     assert len(calls) == 7 and Image.open(tmp_path / "noise.png").width > 300
     (data / "new.png").touch()
-    conduct(experiment, "noise", str(data), tmp_path, {})
+    run_experiment(experiment, "noise", str(data), tmp_path, {})
     assert len(calls) == 13
 
 

@@ -17,7 +17,7 @@ CAPPED = """
 import resource, sys, time
 from pathlib import Path
 import av
-from anomaly_jax.data.public import downloads
+from anomaly_jax.data.public import archives
 from anomaly_jax.data.public import one_class_benchmarks
 from anomaly_jax.data import images
 from anomaly_jax.data.video import frames
@@ -84,4 +84,4 @@ def test_an_archive(tmp_path, name):
         member = tarfile.TarInfo("a")
         member.size = 10**11
         (tmp_path / name).write_bytes(gzip.compress(member.tobuf() + bytes(2**22)))
-    assert "limit of 50 GB" in refusal("downloads._unpack(path, path.name, path.parent)", tmp_path / name)
+    assert "limit of 50 GB" in refusal("archives.unpack(path, path.name, path.parent)", tmp_path / name)

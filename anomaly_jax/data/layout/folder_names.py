@@ -46,7 +46,7 @@ def _phrases(name: str) -> set[str]:
 def name_role(name: str, exact: bool = False) -> str | None:
     """One of "train", "test", "masks", "good" and "defect", or None if the name does not say.
 
-    Unless `exact`, one word will do for a defect.
+    Unless `exact`, one word of the name is enough for "defect".
 
     >>> name_role("no_defect_found"), name_role("bad_caps"), name_role("no_defect_caps")
     ('good', 'defect', None)

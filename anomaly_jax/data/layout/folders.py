@@ -54,7 +54,7 @@ def _subfolders(folder: Path, good_only: bool) -> list[Path]:
     children = _children(folder)
     if good_only:
         others = [child for child, role in children.items() if role in ("defect", "test", "masks")]
-        _leave_out(others, "not named as good")
+        _leave_out(others, "its name says that it does not hold good images")
         children = {child: role for child, role in children.items() if child not in others}
     return [folder, *(inner for child in children for inner in _subfolders(child, good_only))]
 
@@ -94,7 +94,7 @@ def _unsplit(folder: Path, name: str, mask_roots: list[Path]) -> list[Sample]:
     """Good and defective images, where the good ones lie in a subfolder, or loose, or beside their masks."""
     children = _children(folder)
     if "good" in children.values():
-        _leave_out(images_in(folder), "beside a folder of good images, but not in it")
+        _leave_out(images_in(folder), "it is beside a folder of good images, but not in it")
         return _in_subfolders(folder, name, mask_roots)
     samples = _labelled_by_masks(_with_masks([folder], mask_roots), name)
     for child, role in children.items():
@@ -177,22 +177,22 @@ def _joined(root: Path, parts: dict[str, Dataset]) -> Dataset:
     with_good = {names[name] for name in parts if images[name]}
     if len(with_good) == 1 and all(sample.masks for some in samples.values() for sample in some):
         names = dict.fromkeys(parts, _class_name(root.resolve()))
-    train, test = (
-        [
-            replace(sample, class_name=names[name])
-            for name, part in parts.items()
-            for sample in getattr(part, split)
-        ]
-        for split in ("train", "test")
-    )
-    return Dataset(train, test, says_good=not unsure)
+    joined = Dataset(says_good=not unsure)
+    for name, part in parts.items():
+        joined.train += [replace(sample, class_name=names[name]) for sample in part.train]
+        joined.test += [replace(sample, class_name=names[name]) for sample in part.test]
+    return joined
 
 
-def read_folders(root: Path, for_testing: bool = False) -> Dataset:
-    """One class, or a folder of classes.
+def read_folders(root: Path, *, for_testing: bool = False) -> Dataset:
+    """Reads a folder of one class, or a folder of classes.
 
     Args:
-        for_testing: without a `test` folder, good images count as test images too.
+        root: the folder.
+        for_testing: if there is no `test` folder, whether good images count as test images too.
+
+    Returns:
+        The training and test images.
     """
     absolute = root.resolve()
     name, role, children = _class_name(absolute), _exact_role(absolute), _children(root)

@@ -28,13 +28,13 @@ _NAMED_FILES = 20
 
 @cache
 def image_suffixes() -> set[str]:
-    """Those of unsupported formats too, which must be named as unreadable rather than go uninspected."""
+    """All image suffixes. Unsupported formats are included, so that they are reported and not skipped."""
     supported = {suffix for suffix, kind in Image.registered_extensions().items() if kind in image_formats()}
     return supported | UNSUPPORTED_IMAGE_SUFFIXES
 
 
 def entries(folder: Path) -> list[Path]:
-    """What is not hidden, with 2.png before 10.png."""
+    """The files and folders that are not hidden, in natural order: 2.png comes before 10.png."""
 
     def key(path: Path) -> tuple[list[str], str]:
         return [x.zfill(20) if x.isdigit() else x for x in re.split(r"(\d+)", path.name)], path.name
@@ -45,7 +45,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The files directly in `folder`, but for the thumbnails, overlays and masks that this program wrote."""
+    """The files directly in `folder`, except the thumbnails, overlays and masks that this program wrote."""
     outputs = outputs_in(folder)
     return [path for path in entries(folder) if path.name not in outputs and not path.is_dir()]
 
@@ -65,7 +65,7 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """The folders directly in `folder`, but for a run's checkpoints and curves, and links back up."""
+    """The folders directly in `folder`, except a run's checkpoints and curves, and links back up."""
     here = folder.resolve()
     ours = _RUN_FOLDERS if read_run_file(folder) else set()
     folders = (path for path in entries(folder) if path.is_dir() and path.name not in ours)
@@ -91,7 +91,7 @@ def _is_clutter(path: Path) -> bool:
 
 
 def log_skipped(files: Iterable[Path], reason: str) -> None:
-    """Names in one line the files that are not read, but for notes, labels and the like."""
+    """Names in one line the files that are not read, except notes, labels and the like."""
     skipped = [path for path in files if not _is_clutter(path)]
     if not skipped:
         return
@@ -116,7 +116,14 @@ def log_files_that_are_not_images(folder: Path, images: Collection[Path] | None 
 
 
 def expand_folders(sources: Iterable[ImageSource]) -> Iterable[ImageSource]:
-    """Replaces each folder by the images under it, and names the other files there."""
+    """Replaces each folder by the images under it, and logs the other files there.
+
+    Args:
+        sources: images and folders.
+
+    Yields:
+        The images, in the order given. Those of a folder come in natural order.
+    """
     for source in sources:
         name = None if isinstance(source, Encoded) else name_of(source)
         if name is None or not Path(name).is_dir():

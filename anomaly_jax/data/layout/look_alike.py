@@ -15,7 +15,7 @@ _ALIKE = 1.5
 """Images of one product are at most this many times as far from the other folder's as from their own."""
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     """Three descriptions of an image or, stacked, of several. More light changes none of them."""
 
     layout: np.ndarray
@@ -23,10 +23,10 @@ class Look(NamedTuple):
     texture: np.ndarray
 
 
-def _look(image: ImageSource) -> Look | None:
+def _appearance(image: ImageSource) -> Appearance | None:
     try:
         pixels = read_image(image)
-    except UnreadableImage:  # It is named when its turn comes to be learnt or scored.
+    except UnreadableImage:  # Training or scoring reports it later.
         return None
     small = resize_image(pixels, _SIDE, _SIDE, WHITE_16)
     small = small / (small.mean() + 1e-3)
@@ -34,16 +34,20 @@ def _look(image: ImageSource) -> Look | None:
     power = np.abs(np.fft.rfft2(grey, norm="forward")) ** 2
     cycles = _SIDE * np.hypot(np.fft.fftfreq(_SIDE)[:, None], np.fft.rfftfreq(_SIDE))
     half_octaves = np.rint(2 * np.log2(1 + cycles)).astype(int)
-    return Look(
+    return Appearance(
         layout=grey.reshape(8, _SIDE // 8, 8, _SIDE // 8).mean(axis=(1, 3)).ravel(),
         colours=np.quantile(small.reshape(-1, 3), np.linspace(0.05, 0.95, 10), axis=0).ravel(),
         texture=np.sqrt(np.bincount(half_octaves.ravel(), power.ravel())[1:]),
     )
 
 
-def _looks(images: Sequence[ImageSource]) -> list[Look]:
+def _appearances(images: Sequence[ImageSource]) -> list[Appearance]:
     spread = np.unique(np.linspace(0, len(images) - 1, _IMAGES).round().astype(int))
-    return [look for look in prefetch(_look, [images[i] for i in spread]) if look]
+    return [look for look in prefetch(_appearance, [images[i] for i in spread]) if look]
+
+
+def _stacked(appearances: list[Appearance]) -> Appearance:
+    return Appearance(*map(np.stack, zip(*appearances, strict=True)))
 
 
 def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -61,13 +65,10 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
 
 def look_alike_pairs(folders: Mapping[str, Sequence[ImageSource]]) -> list[tuple[str, str]]:
     """The pairs of names whose images agree in layout, in colour and in texture."""
-    looks = {name: _looks(images) for name, images in folders.items() if images}
+    looks = {name: _appearances(images) for name, images in folders.items() if images}
     pairs = []
     for (first, a), (second, b) in combinations(looks.items(), 2):
         comparable = a and b and max(len(a), len(b)) > 2
-        if comparable and all(
-            _overlap(np.stack(x), np.stack(y))
-            for x, y in zip(zip(*a, strict=True), zip(*b, strict=True), strict=True)
-        ):
+        if comparable and all(map(_overlap, _stacked(a), _stacked(b))):
             pairs.append((first, second))
     return pairs

@@ -38,7 +38,7 @@ def _looks_like_mask(path: Path) -> bool:
     """Whether nearly all of it has one of a few values, most of all black. Soft edges make up the rest."""
     try:
         colour, alpha = read_with_alpha(path)
-    except UnreadableImage:  # It is named when its turn comes to be learnt or scored.
+    except UnreadableImage:  # Training or scoring reports it later.
         return False
     on_a_layer = alpha is not None and not alpha.all()
     step = max(1, max(colour.shape) // 256)
@@ -60,11 +60,11 @@ def masks_beside(folder: Path) -> Masks:
     for path in files:
         by_stem[path.stem].append(path)
     named = {path for path in files if _MASK_WORD.search(path.stem) and _looks_like_mask(path)}
-    for namesakes in (paths for paths in by_stem.values() if len(paths) > 1):
-        found = [path for path in namesakes if _looks_like_mask(path)]
-        if len(found) == len(namesakes):  # The photo is mostly black too. A mask is seldom a JPEG.
+    for same_stem in (paths for paths in by_stem.values() if len(paths) > 1):
+        found = [path for path in same_stem if _looks_like_mask(path)]
+        if len(found) == len(same_stem):  # The photo is mostly black too. A mask is seldom a JPEG.
             found = [path for path in found if path.suffix.lower() not in _LOSSY]
-        if len(found) < len(namesakes):
+        if len(found) < len(same_stem):
             named.update(found)
     images = [path for path in files if path not in named]
     masks = [path for path in files if path in named]
@@ -72,16 +72,16 @@ def masks_beside(folder: Path) -> Masks:
 
 
 def _paired(images: list[Path], image_root: Path, masks: Iterable[Path], mask_root: Path) -> Masks:
-    """A mask has its image's place under the other root, or lies there in a folder named like the image."""
-    by_place = defaultdict(list)
+    """Gives each image the masks that have its relative path, or are in a folder named like the image."""
+    by_location = defaultdict(list)
     for image in images:
-        by_place[image.parent.relative_to(image_root), image.stem].append(image)
+        by_location[image.parent.relative_to(image_root), image.stem].append(image)
     result: Masks = {image: [] for image in images}
     unused = []
     for mask in masks:
         folder = mask.parent.relative_to(mask_root)
-        places = [(folder.parent, folder.name), *((folder, stem) for stem in _image_stems(mask))]
-        owners = next((by_place[place] for place in places if place in by_place), [])
+        locations = [(folder.parent, folder.name), *((folder, stem) for stem in _image_stems(mask))]
+        owners = next((by_location[location] for location in locations if location in by_location), [])
         for image in owners:
             result[image].append(mask)
         if not owners:

@@ -1,31 +1,17 @@
 """Checksummed downloads of the benchmark sets, into the user's cache."""
 
 import logging
-import lzma
-import os
 import shutil
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import platformdirs
 from filelock import FileLock
 
+from anomaly_jax.data.public.archives import ARCHIVE_ERRORS, unpack
 from anomaly_jax.errors import UserError
-from anomaly_jax.system.progress import progress
 
 log = logging.getLogger(__name__)
-
-
-Member = TypeVar("Member")
-
-MAX_BYTES, MAX_FILES = 50_000_000_000, 1_000_000
-"""Of an unpacked archive. MVTec AD, the largest here, has 5 GB in 7,000 files."""
-_ARCHIVE_ERRORS = ValueError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error
 
 
 class Download(NamedTuple):
@@ -113,63 +99,13 @@ DOWNLOADS = {
 }
 
 
-def _within_limits(members: Iterable[Member], size: Callable[[Member], int]) -> Iterator[Member]:
-    total = 0
-    for count, member in enumerate(members, start=1):
-        total += size(member)
-        if total > MAX_BYTES or count > MAX_FILES:
-            raise ValueError(f"it is past the limit of {MAX_BYTES / 1e9:g} GB or {MAX_FILES:,} files")
-        yield member
-
-
-def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    """A link gives the content of the member that it leads to, and never that of a file on the disk."""
-    with suppress(KeyError, RecursionError):  # a link to no member, or a circle of links
-        if content := tar.extractfile(member):
-            return content
-    raise ValueError(f"{member.name!r} is not a file, a folder or a link to a file in the archive")
-
-
-def _unpack_tar(tar: tarfile.TarFile, folder: Path) -> None:
-    """Writes plain files and folders only. `extractall` cannot be made safe before Python 3.11.4."""
-
-    def size(member: tarfile.TarInfo) -> int:
-        return (
-            member.size if member.isfile() or member.isdir() else _content(tar, member).seek(0, os.SEEK_END)
-        )
-
-    for member in progress(_within_limits(tar, size), "unpacking", unit="file"):
-        target = (folder / member.name).resolve()
-        if not target.is_relative_to(folder.resolve()):
-            raise ValueError(f"{member.name!r} lies outside the archive's folder")
-        if member.isdir():
-            target.mkdir(parents=True, exist_ok=True)
-        else:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with _content(tar, member) as content, target.open("wb") as copy:
-                shutil.copyfileobj(content, copy)
-
-
-def _unpack(file: Path, name: str, folder: Path) -> None:
-    """No member lands outside `folder`. What is no archive is copied."""
-    if name.endswith(".zip"):
-        with zipfile.ZipFile(file) as zipped:
-            listed = list(_within_limits(zipped.infolist(), lambda member: member.file_size))
-            zipped.extractall(folder, progress(listed, "unpacking", unit="file"))
-    elif ".tar" in name:
-        with tarfile.open(file) as tar:
-            _unpack_tar(tar, folder)
-    else:
-        shutil.copyfile(file, folder / name)
-
-
 def _add_file(url: str, sha256: str, archives: Path, unpacked: Path) -> None:
     from anomaly_jax.data.public.transfer import download_file  # requests is slow to import
 
     file = archives / url.rpartition("/")[2]
     try:
         download_file(url, sha256, file)
-        _unpack(file, file.name, unpacked)
+        unpack(file, file.name, unpacked)
     except UserError as error:
         raise UserError(
             f"{url}: {error}; run again, or get the data set from its publisher and pass --data"
@@ -179,7 +115,7 @@ def _add_file(url: str, sha256: str, archives: Path, unpacked: Path) -> None:
             f"{file}: cannot be stored and unpacked ({error.strerror or error}); "
             "what was downloaded is kept for the next run"
         ) from error
-    except _ARCHIVE_ERRORS as error:
+    except ARCHIVE_ERRORS as error:
         raise UserError(
             f"{file}: cannot be unpacked ({' '.join(str(error).split())}); unpack it yourself and pass --data"
         ) from error
@@ -189,12 +125,12 @@ def fetch(name: str, download: Download, cache: Path | None = None) -> Path:
     """Downloads a data set on first use. What has arrived is kept until all of it is unpacked.
 
     Args:
-        name: of its folder.
+        name: the name of its folder.
         download: its terms, which are logged, and its files.
         cache: where the folder is made, in place of the user's cache.
 
     Returns:
-        The folder, which exists only once it is whole.
+        The folder, which exists only when it is complete.
     """
     log.info("%s", download.terms)
     cache = cache or platformdirs.user_cache_path("rdcfa-jax") / "data"

@@ -30,8 +30,11 @@ class OneClassBenchmark(NamedTuple):
 
     def as_products(self) -> Dataset:
         """Every class as a product, all of whose images are good."""
-        train, test = ([Sample(x, name) for name, images in split.items() for x in images] for split in self)
-        return Dataset(train, test)
+
+        def samples(split: Classes) -> list[Sample]:
+            return [Sample(image, name) for name, images in split.items() for image in images]
+
+        return Dataset(samples(self.train), samples(self.test))
 
     def one_class(self, name: str, protocol: int, seed: int) -> Dataset:
         """Protocol 2 keeps the official split. Protocol 1, the only one for a set that has none, trains on
@@ -74,7 +77,7 @@ def _read_idx(root: Path, stem: str, axes: int) -> np.ndarray:
             if magic != 0x800 + axes or not all(shape):
                 raise ValueError("its header is not that of an IDX file of bytes")
             if math.prod(shape) > _MAX_IDX_BYTES:
-                raise ValueError(f"its header is past the limit of {_MAX_IDX_BYTES / 1e9:g} GB")
+                raise ValueError(f"its header gives a size above the limit of {_MAX_IDX_BYTES / 1e9:g} GB")
             return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path}: damaged ({error})") from error
@@ -112,7 +115,7 @@ def read_one_class_benchmark(root: Path) -> OneClassBenchmark | None:
         )
     if (root / "data_batch_1").exists():
         raise UserError(
-            f"{root}: CIFAR-10's Python version is pickled, and so unsafe; get its binary version"
+            f"{root}: CIFAR-10's Python version is pickled, which is unsafe to load; get its binary version"
         )
     objects: Classes = {}
     for path in images_in(root):

@@ -45,12 +45,16 @@ def _defect(kind: int, random: Random) -> tuple[Image.Image, tuple[int, ...]]:
     """The mask and colour of a scratch, a rust stain or a hole."""
     mask = Image.new("L", (_SIDE, _SIDE))
     pen = ImageDraw.Draw(mask)
-    place = _CENTRE + _polar(random.uniform(110, 150), random.uniform(0, 2 * np.pi))
+    position = _CENTRE + _polar(random.uniform(110, 150), random.uniform(0, 2 * np.pi))
     if kind == 0:
         reach = _polar(random.uniform(28, 44), random.uniform(0, np.pi))
-        pen.line([*(place - reach), *(place + random.normal(0, 5, 2)), *(place + reach)], fill=255, width=6)
+        pen.line(
+            [*(position - reach), *(position + random.normal(0, 5, 2)), *(position + reach)],
+            fill=255,
+            width=6,
+        )
         return mask, (70, 66, 62)
-    outline = place + _polar(random.uniform(12, 26, 11), np.linspace(0, 2 * np.pi, 11, endpoint=False))
+    outline = position + _polar(random.uniform(12, 26, 11), np.linspace(0, 2 * np.pi, 11, endpoint=False))
     pen.polygon(outline.ravel().tolist(), fill=255)
     return mask, (136, 72, 40) if kind == 1 else _BELT
 
@@ -67,7 +71,16 @@ def _photograph(name: str, random: Random, defect: int | None = None) -> Sample:
 
 
 def synthetic_parts(train: int = 100, test: int = 12, names: Iterable[str] = tuple(_PARTS)) -> Dataset:
-    """Gears and plates: of each, `train` good ones to learn from, and `test` good and as many bad to test."""
+    """Draws gears and plates. The same arguments always give the same images.
+
+    Args:
+        train: the number of good training images of each class.
+        test: the number of good test images of each class, and also the number of defective ones.
+        names: the classes to draw, from "gear" and "plate".
+
+    Returns:
+        The images as arrays, with a mask for each defect.
+    """
     random = np.random.default_rng(0)
     data = Dataset(note="These parts and their defects were drawn by the program, not photographed.")
     for name in names:

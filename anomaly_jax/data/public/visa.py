@@ -15,7 +15,7 @@ def _rows(table: Path) -> list[list[str]]:
         with table.open(encoding="utf-8-sig", newline="") as file:
             return [[cell.strip() for cell in row] for row in csv.reader(file, skipinitialspace=True)]
     except (UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"{table}: not a CSV file in UTF-8 ({error}); save it as that") from error
+        raise UserError(f"{table}: not a CSV file in UTF-8 ({error}); save it in that format") from error
 
 
 def read_visa(root: Path) -> Dataset:

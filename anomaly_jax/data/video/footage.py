@@ -1,4 +1,4 @@
-"""Tells the videos to learn from and those to test on apart: UCSD, ShanghaiTech and users' own layouts."""
+"""Splits videos into a training set and a test set: UCSD, ShanghaiTech and users' own layouts."""
 
 import logging
 import os
@@ -44,7 +44,7 @@ class Footage:
 
 
 def as_videos(videos: Any) -> list[VideoSource]:
-    """From a path or a sequence of frames, or a list of those. A folder stands for the videos under it."""
+    """Lists the videos in a path, a sequence of frames, or a list of those. Folders are searched."""
     items = iter([videos] if isinstance(videos, str | os.PathLike) or is_picture(videos) else videos)
     first = list(islice(items, 1))
     if first and is_picture(first[0]):
@@ -57,7 +57,7 @@ def as_videos(videos: Any) -> list[VideoSource]:
     return found
 
 
-def _sort(root: Path, for_testing: bool) -> Footage:
+def _split_by_folder_names(root: Path, for_testing: bool) -> Footage:
     absolute = root.resolve()
     footage, skipped = Footage(name=absolute.stem or "camera"), []
     if not for_testing and folder_role(absolute, exact=True) in ("defect", "test", "masks"):
@@ -84,8 +84,8 @@ def _sort(root: Path, for_testing: bool) -> Footage:
     return footage
 
 
-def read_footage(data: Any, for_testing: bool = False) -> Footage:
-    """From a folder or a file, or from normal videos. It has what it is wanted for."""
+def read_footage(data: object, *, for_testing: bool = False) -> Footage:
+    """Reads a folder, a file or a list of videos. Raises a UserError if none is of the kind needed."""
     if isinstance(data, Footage):
         return data
     if isinstance(data, str | os.PathLike):
@@ -93,19 +93,21 @@ def read_footage(data: Any, for_testing: bool = False) -> Footage:
         if not root.exists():
             raise UserError(f"{root}: no such file or folder")
         # UCSD's archive holds two scenes.
-        footage = _sort(root / "UCSDped2" if (root / "UCSDped2").is_dir() else root, for_testing)
-        place = f"{root}: "
+        footage = _split_by_folder_names(
+            root / "UCSDped2" if (root / "UCSDped2").is_dir() else root, for_testing
+        )
+        prefix = f"{root}: "
     else:
         # Training reads a video more than once.
         sources = [x if name_of(x) or hasattr(x, "__len__") else list(x) for x in as_videos(data)]  # type: ignore[arg-type]
         labels = [read_labels(x) if isinstance(x, Path) else None for x in sources]
-        videos, place = list(map(Video, sources, labels)), ""
+        videos, prefix = list(map(Video, sources, labels)), ""
         footage = (
             Footage(test=[v for v in videos if v.labels is not None]) if for_testing else Footage(videos)
         )
     if not (footage.test if for_testing else footage.train):
         wanted = "videos with labels, such as <name>.npy" if for_testing else "normal videos to learn from"
-        raise UserError(f"{place}found no {wanted}")
+        raise UserError(f"{prefix}found no {wanted}")
     log.info(
         "%s: %d videos to learn from, and %d to test on", footage.name, len(footage.train), len(footage.test)
     )

@@ -50,7 +50,7 @@ def runs(flags: np.ndarray) -> list[tuple[int, int]]:
 
 
 def footage_stats(videos: Sequence[Video]) -> FootageStats:
-    """Decodes every frame. Copies of a video are dropped: each would vouch for the other in calibration."""
+    """Decodes every frame. Copies of a video are dropped, because they would make the threshold too low."""
     segments, sizes, peak, digests = [], [], -1, dict[bytes, object]()
     for video in progress(videos, "checking", unit="video"):
         digest, count = hashlib.sha256(), 0
@@ -70,7 +70,7 @@ def footage_stats(videos: Sequence[Video]) -> FootageStats:
 
 
 def read_segments(segments: Sequence[Segment]) -> Iterator[Iterator[np.ndarray]]:
-    """The frames of each, which must be used up before the next. Each video is decoded once."""
+    """Yields each segment's frames. Read them all before the next segment: a video is decoded only once."""
     video, position, frames = None, 0, iter(list[np.ndarray]())
     for segment in segments:
         if segment.video is not video:

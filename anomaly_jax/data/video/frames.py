@@ -1,12 +1,14 @@
 """The one place where a video file, a folder of frames or a stream of them becomes pixels."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +24,10 @@ from anomaly_jax.data.layout.listing import (
 from anomaly_jax.data.suffixes import VIDEO_SUFFIXES
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.system.extras import import_extra
+
+if TYPE_CHECKING:
+    from av import Packet, VideoFrame, VideoStream
+    from av.container import InputContainer
 
 VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
 
@@ -39,13 +45,15 @@ def video_files_in(folder: Path) -> list[Path]:
 
 
 def count_video_files(folder: Path) -> int:
-    """At any depth."""
+    """Counts the video files in a folder and all its subfolders."""
     return len(video_files_in(folder)) + sum(map(count_video_files, folders_in(folder)))
 
 
 def videos_under(folder: Path) -> list[Path]:
     """Video files and folders of frames, at any depth. Pictures beside video files are not frames."""
-    own = video_files_in(folder) or [folder] * bool(images_in(folder))
+    own = video_files_in(folder)
+    if not own and images_in(folder):
+        own = [folder]
     inner = (child for child in folders_in(folder) if not child.name.endswith("_gt"))
     return own + [video for child in inner for video in videos_under(child)]
 
@@ -76,8 +84,8 @@ def expand_videos(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
         yield from videos
 
 
-def _whole_packets(container: Any) -> Iterator[Any]:
-    """Frames that are missing from a file would otherwise pass without a verdict."""
+def _whole_packets(container: InputContainer) -> Iterator[Packet]:
+    """Yields the packets, but raises if the file is damaged, so that no frame is silently skipped."""
     end = 0.0
     for packet in container.demux():
         if packet.is_corrupt:
@@ -90,7 +98,7 @@ def _whole_packets(container: Any) -> Iterator[Any]:
         raise ValueError("it is cut off")
 
 
-def _is_join(packets: list[Any]) -> bool:
+def _is_join(packets: list[Packet]) -> bool:
     """Whether a new segment begins after the first of these packets, with no frame lost."""
     for before, after in pairwise(packets):
         if before.dts is None or after.dts is None or not before.duration:
@@ -101,11 +109,11 @@ def _is_join(packets: list[Any]) -> bool:
     return any(packet.is_keyframe for packet in packets[1:])
 
 
-def _transport_stream_frames(container: Any, stream: Any) -> Iterator[Any]:
+def _transport_stream_frames(container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
     """Segments may be joined end to end. FFmpeg flags a join like a loss, but a key frame follows it."""
     # With several threads, the H.264 decoder does not check that a frame is whole.
     stream.codec_context.thread_count = 1
-    around_break: list[Any] = []
+    around_break: list[Packet] = []
     for packet in container.demux(stream):
         if around_break or packet.is_corrupt:
             around_break.append(packet)
@@ -118,11 +126,12 @@ def _transport_stream_frames(container: Any, stream: Any) -> Iterator[Any]:
             if frame.is_corrupt:
                 raise ValueError("it is cut off or damaged")
             yield frame
+    assert container.size is not None  # it is a file
     if all(container.size % size for size in _TRANSPORT_PACKET_BYTES):
         raise ValueError("it is cut off")
 
 
-def _frames(container: Any, stream: Any) -> Iterator[Any]:
+def _frames(container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
     if container.format.name == "mpegts":
         yield from _transport_stream_frames(container, stream)
         return
@@ -132,7 +141,7 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     """The container, and its main video stream, which is not its cover picture."""
     av = import_extra("av", "video")
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_FRAME_PIXELS)}
@@ -144,14 +153,14 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             raise ValueError("it holds no video")
         if not 0 < stream.codec_context.width * stream.codec_context.height <= MAX_FRAME_PIXELS:
             raise ValueError(
-                f"it is damaged, or its frames are past the limit of {MAX_FRAME_PIXELS:,} pixels"
+                f"it is damaged, or its frames are larger than the limit of {MAX_FRAME_PIXELS:,} pixels"
             )
         if stream.frames > MAX_FRAMES:
-            raise ValueError(f"it is past the limit of {MAX_FRAMES:,} frames")
+            raise ValueError(f"it is longer than the limit of {MAX_FRAMES:,} frames")
         yield container, stream
 
 
-def _pixels(frame: Any) -> np.ndarray:
+def _pixels(frame: VideoFrame) -> np.ndarray:
     """Grey of more than 8 bits keeps its values, as it does in a picture."""
     deep = frame.format.name.startswith("gray1")
     pixels = frame.to_ndarray().astype(np.uint16)[..., None] if deep else frame.to_ndarray(format="rgb24")
@@ -169,9 +178,9 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
                 yield _pixels(frame)
                 count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
-        place = f" past frame {count}" * bool(count)
+        position = f" past frame {count}" if count else ""
         reason = getattr(error, "strerror", None) or error
-        raise UnreadableImage(f"{path}: cannot be read{place} ({reason})") from error
+        raise UnreadableImage(f"{path}: cannot be read{position} ({reason})") from error
 
 
 def read_frames(source: VideoSource) -> Iterator[np.ndarray]:

@@ -38,7 +38,7 @@ def _from_script(script: Path, video: Path) -> np.ndarray:
 
 
 def read_labels(video: Path) -> np.ndarray | None:
-    """Whether each frame is anomalous, or None if nothing says.
+    """Whether each frame is anomalous, or None if the video has no labels.
 
     They are in `<name>.npy`, beside the video or in ShanghaiTech's `test_frame_mask`; in UCSD's script; or in
     a folder of masks, `<name>_gt`.
