@@ -1,4 +1,4 @@
-"""The default recipe with few images, a trained descriptor, changed light or position, and many classes.
+"""The default recipe with few images, a trained descriptor, changed images, and many classes.
 
 python -m benchmarks.conditions MVTEC_DIR RUN/model [STUDY ...]
 
@@ -7,12 +7,14 @@ RUN/model is the default recipe trained on MVTEC_DIR.
 
 import hashlib
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, by_class
@@ -69,17 +71,30 @@ def _shifted(pixels: np.ndarray) -> np.ndarray:
     return np.pad(pixels, margins, "edge")[: len(pixels), : pixels.shape[1]]
 
 
+def _with_crumb(pixels: np.ndarray) -> np.ndarray:
+    pixels = pixels.copy()
+    pixels[20:27, 20:27] = 40, 30, 20
+    return pixels
+
+
+def _other_hue(pixels: np.ndarray) -> np.ndarray:
+    hue, *others = Image.fromarray(pixels).convert("HSV").split()
+    return np.asarray(Image.merge("HSV", [hue.point(lambda x: (x + 16) % 256), *others]).convert("RGB"))
+
+
 def changed(data: Dataset, model: rdcfa_jax.Model) -> None:
     good = [sample.image for sample in data.test if not sample.anomalous]
     changes = {
-        "10% darker": partial(_brighter, 0.9),
-        "10% brighter": partial(_brighter, 1.1),
+        "15% darker": partial(_brighter, 0.85),
+        "15% brighter": partial(_brighter, 1.15),
         "2% cut off the top and left": _cropped,
         "shifted by 2%, the edge repeated": _shifted,
+        "a dark crumb of 7 pixels near a corner": _with_crumb,
+        "the hue turned by 22°": _other_hue,
     }
     for name, change in changes.items():
         alarms = [v.class_name for v in model.stream(change(read_image(x)) for x in good) if v.anomalous]
-        print(f"{name}: {len(alarms)} false alarms in {len(good)}", *alarms, flush=True)
+        print(f"{name}: {len(alarms)} alarms in {len(good)}", dict(Counter(alarms)), flush=True)
 
 
 def foreign(data: Dataset, model: rdcfa_jax.Model) -> None:

@@ -1,7 +1,7 @@
 """Times what users wait for, and then the peers, in one run. Keep the machine otherwise idle.
 
 pip install '.[dev]' -r benchmarks/requirements.txt
-python -m benchmarks.speed [RACE ...] [--skip WORDS ...] [--workdir DIR]
+python -m benchmarks.speed [BENCHMARK ...] [--skip WORDS ...] [--workdir DIR]
 """
 
 import argparse
@@ -64,7 +64,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "races", metavar="RACE", nargs="*", help=f"of {', '.join(races(Path()))}; by default all"
+        "races", metavar="BENCHMARK", nargs="*", help=f"of {', '.join(races(Path()))}; by default all"
     )
     parser.add_argument(
         "--skip", metavar="WORDS", nargs="+", default=[], help="such as large, or mvtec,large"

@@ -9,6 +9,8 @@ from anomaly_jax.models.screening import screen
 from cman_jax.scoring import Samples
 
 _SKETCH, _REFERENCES, _CHUNK = 256, 2048, 256
+_LEAST_RATIO = 2.5
+"""Distances between whole samples vary far more among good ones than the scores of patches do."""
 
 
 def _sketches(samples: Samples, seed: int) -> np.ndarray:
@@ -32,4 +34,4 @@ def find_outliers(samples: Samples, groups: Int[np.ndarray, " n"], seed: int) ->
         squared = lengths[some, None] + lengths[references] - 2 * sketches[some] @ sketches[references].T
         squared[groups[some, None] == groups[references]] = np.inf
         distances.append(np.sqrt(np.partition(squared, 1, axis=1)[:, 1].clip(min=0)))
-    return screen(np.concatenate(distances), groups, sketches).outlier
+    return screen(np.concatenate(distances), groups, sketches, least_ratio=_LEAST_RATIO).outlier

@@ -13,5 +13,7 @@ def get_config() -> ConfigDict:
     config.view.size = 224
     config.features.texture.shrink = 1, 1
     config.bank.rows = 4096
+    config.background.update(grid=1, margin=1)
+    config.terms.whole.grids = 0, 2
     config.map.top_pixels = 8
     return config

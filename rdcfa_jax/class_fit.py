@@ -3,22 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
-from anomaly_jax.data.dataset_stats import ClassImages
-from anomaly_jax.data.feature_store import FeatureStore
-from anomaly_jax.data.images import read_image
+from anomaly_jax.data.images import resize_map
 from anomaly_jax.data.tiling import InputSpec, TileLayout
 from anomaly_jax.models import maps
 from anomaly_jax.models.calibration import Calibration
-from anomaly_jax.models.terms import Descriptions, ExtraTerms, TermInput, TermState, thumbnail_of
-from anomaly_jax.parallel.prefetch import prefetch
+from anomaly_jax.models.terms import Descriptions, ExtraTerms, TermInput, TermState, Values, thumbnail_of
 from rdcfa_jax.closed_form.state import ClosedFormClass
-from rdcfa_jax.feature_cache import cached
+from rdcfa_jax.feature_cache import ImageToRead
 from rdcfa_jax.learned.state import LearnedClass
+from rdcfa_jax.part import PartFinder, find_part
 
 MIN_IMAGES = 4
 
@@ -32,23 +29,36 @@ def image_scores(
     return scores, levels
 
 
-def describe_images(
+def counted_patches(shape: tuple[int, ...], masks: Sequence[np.ndarray]) -> Float[np.ndarray, "h w"]:
+    """1 for the patches that none of the ignore masks touches, and 0 for the others."""
+    return np.all([np.ones(shape, bool), *(resize_map(mask, *shape) == 0 for mask in masks)], axis=0).astype(
+        "f4"
+    )
+
+
+def part_of(
+    config: ConfigDict, finder: PartFinder | None, grids: Sequence[Values]
+) -> Float[Array, "h w"] | None:
+    """Where the part is, on the finest grid. None if the whole image counts."""
+    if finder is None:
+        return None
+    options = config.background
+    return find_part(finder, grids[options.grid], shape=grids[0].shape[:2], margin=options.margin)
+
+
+def describe_image(
     terms: ExtraTerms,
     input_spec: InputSpec,
-    images: ClassImages,
-    layout: TileLayout,
-    store: FeatureStore,
-    records: Sequence[int],
-    patch_scores: Float[np.ndarray, "n h w"],
-) -> list[Descriptions]:
-    """What the extra terms need to know of each image, whose features are these records of the store."""
-
-    def describe(index: int) -> Descriptions:
-        [view] = input_spec.cut(read_image(images.samples[index].image), TileLayout(ignored=layout.ignored))
-        grids = cached(store, records[index]).grids
-        return jax.device_get(terms.describe(TermInput(thumbnail_of(view), grids, patch_scores[index])))
-
-    return list(prefetch(describe, range(len(records)))) if terms.names else []
+    image: ImageToRead,
+    grids: Sequence[Values],
+    patch_scores: Float[np.ndarray, "h w"],
+    part: Values | None = None,
+) -> Descriptions:
+    """What the extra terms need to know of a training image, at 16 bits."""
+    [view] = input_spec.cut(image.read(), TileLayout(ignored=image.layout.ignored))
+    counted = patch_scores * counted_patches(patch_scores.shape, image.layout.masks)
+    described = terms.describe(TermInput(thumbnail_of(view), grids, counted, part))
+    return {name: np.asarray(value, np.float16) for name, value in described.items()}
 
 
 class ClassFit(NamedTuple):
@@ -59,6 +69,8 @@ class ClassFit(NamedTuple):
     embeddings: Float[np.ndarray, "n e"]
     outlier: Bool[np.ndarray, " n"]
     """Whether each image was left out."""
+    close: Bool[np.ndarray, " n"]
+    """Whether it was left out although it may be a good part."""
     scores: Float[np.ndarray, " calibrating"]
     """The raw scores of the images that calibrate. None of them owes anything to its own image."""
     levels: Float[np.ndarray, " calibrating"]
@@ -66,4 +78,11 @@ class ClassFit(NamedTuple):
     terms: dict[str, TermState] = {}  # noqa: RUF012 (a checkpoint leaves an empty dict out)
 
     def calibrate(self, rate: float, one_part: bool) -> Calibration:
-        return Calibration.fit(self.scores, self.levels, rate, one_part=one_part, robust=True)
+        return Calibration.fit(
+            self.scores,
+            self.levels,
+            rate,
+            one_part=one_part,
+            robust=True,
+            close_outliers=bool(self.close.any()),
+        )

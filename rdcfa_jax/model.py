@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar, cast
@@ -23,17 +23,19 @@ from anomaly_jax.models import maps
 from anomaly_jax.models.detector import EncodedImage, ScoringFn
 from anomaly_jax.models.prediction import check_min_area, drop_small_regions
 from anomaly_jax.models.state import ArrayTree
-from anomaly_jax.models.terms import ImageScore, TermInput, Values, thumbnail_of
+from anomaly_jax.models.terms import ImageScore, TermInput, TermState, Values, thumbnail_of
 from anomaly_jax.parallel import devices
 from anomaly_jax.report.gallery import Gallery
 from anomaly_jax.report.page import Report
 from anomaly_jax.report.score_histogram import ScoreHistogram
+from rdcfa_jax.class_fit import counted_patches, part_of
 from rdcfa_jax.closed_form.head import ClosedFormHead
 from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.extension import extend
 from rdcfa_jax.features import Extractor, Features
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.learned.state import LearnedClass, LearnedShared
+from rdcfa_jax.part import PartFinder, without_specks
 from rdcfa_jax.settings import SCHEMA
 
 T = TypeVar("T")
@@ -118,27 +120,45 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
         )
         return ImageScore(scored.score, {PATCH: scored.score}, scored.values, embedding)
 
+    @cached_property
+    def _on_device(self) -> Callable[[str], tuple[PartFinder | None, dict[str, TermState]]]:
+        """A class's part finder and extra terms."""
+
+        def arrays(name: str) -> tuple[PartFinder | None, dict[str, TermState]]:
+            state, terms = self.classes[name].state, self.classes[name].terms
+            return state.part if isinstance(state, ClosedFormClass) else None, terms
+
+        return devices.per_device(arrays)
+
+    def _features(self, image: EncodedImage[Features], layout: TileLayout) -> Features:
+        """The features of the image as its class cuts and masks it."""
+        if layout.is_plain:
+            return image.encoding
+        return self.extractor.joined(image.encoding, self.extractor(image.cut(layout)), layout)
+
     def _score(
-        self, name: str, images: list[EncodedImage[Features]], ignored: list[np.ndarray]
+        self, name: str, images: list[EncodedImage[Features]], mask: np.ndarray | None
     ) -> list[ImageScore]:
-        product, results = self.classes[name], []
+        """`mask` ignores more than the class's own mask does."""
+        product, (finder, term_states), results = self.classes[name], self._on_device(name), []
         layout = product.layout
-        features = [
-            image.encoding
-            if layout.is_plain
-            else self.extractor.joined(image.encoding, self.extractor(image.cut(layout)), layout)
-            for image in images
-        ]
+        masks = layout.masks if mask is None else [*layout.masks, mask]
+        features = [self._features(image, layout) for image in images]
         distances = self._map(self.head.scorer(name), [grids for grids, _ in features])
         for image, (grids, embedding), patch_scores in zip(images, features, distances, strict=True):
-            scored = self.patch_term(name, patch_scores, embedding, ignored)
+            if (part := part_of(self.config, finder, grids)) is not None:
+                patch_scores = without_specks(patch_scores, part)
+            scored = self.patch_term(name, patch_scores, embedding, masks)._replace(part=part)
             if self.extra_terms.names:
-                [view] = (
-                    [image.view] if layout.ignored is None else image.cut(TileLayout(ignored=layout.ignored))
+                view = (
+                    image.view if layout.ignored is None else image.cut(TileLayout(ignored=layout.ignored))[0]
                 )
-                seen = TermInput(thumbnail_of(view), grids, patch_scores)
+                counted = counted_patches(patch_scores.shape, masks)
+                seen = TermInput(thumbnail_of(view), grids, patch_scores * counted, part)
+                # What the class's own mask hides was painted over, so the terms have never seen it.
+                counts = None if mask is None else counted_patches(patch_scores.shape, [mask])
                 scale = product.calibration.scale
-                scored = self.extra_terms.combine(scored, product.terms, seen, scale=scale, ignored=ignored)
+                scored = self.extra_terms.combine(scored, term_states, seen, scale=scale, counts=counts)
             results.append(scored)
         return results
 
@@ -148,18 +168,19 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
         rate = self.config.false_alarm_rate
         return {name: own.at_rate(rate).pixel_threshold for name, own in self.calibrations.items()}
 
-    def _without_specks(
+    def _without_small_regions(
         self, name: str, scored: ImageScore, min_area: float, size: tuple[int, int]
     ) -> ImageScore:
         if devices.is_traced(scored.score):
             raise UserError("this model has a min_defect_area, and ONNX has no operator that finds regions")
         check_min_area(min_area, size)
-        values = np.asarray(scored.anomaly_map)
-        values = drop_small_regions(
-            values, self._region_levels[name], min_area * values.size / math.prod(size)
-        )
-        terms = scored.terms | {PATCH: np.minimum(scored.terms[PATCH], values.max())}
-        return scored._replace(score=np.max(list(terms.values())), terms=terms, anomaly_map=values)
+        whole = np.asarray(scored.anomaly_map)
+        values = drop_small_regions(whole, self._region_levels[name], min_area * whole.size / math.prod(size))
+        if values.max() == whole.max():
+            # The worst place is no small region, and an extra term may rightly stand above the map.
+            return scored._replace(anomaly_map=values)
+        terms = {term: np.minimum(value, values.max()) for term, value in scored.terms.items()}
+        return scored._replace(score=np.minimum(scored.score, values.max()), terms=terms, anomaly_map=values)
 
     def scoring_fn(
         self, *, ignore_mask: ImageSource | None = None, min_defect_area: float | None = None
@@ -176,12 +197,13 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
 
         def score(name: str, images: list[EncodedImage[Features]]) -> list[ImageScore]:
-            masks = self.classes[name].layout.ignored, given.get(name)
-            results = self._score(name, images, [mask for mask in masks if mask is not None])
+            results = self._score(name, images, given.get(name))
             if not min_area:
                 return results
             pairs = zip(results, images, strict=True)
-            return [self._without_specks(name, scored, min_area, image.size) for scored, image in pairs]
+            return [
+                self._without_small_regions(name, scored, min_area, image.size) for scored, image in pairs
+            ]
 
         return score
 

@@ -30,6 +30,7 @@ def published() -> ConfigDict:
                 "keep_aspect": False,  # in the shape of the training images, rather than a square
                 "max_tile": 0,  # larger images are cut into tiles of about this side; 0 never cuts
                 "jitter": 0.0,  # closed form: also learn from copies shifted by up to this share of a view
+                "light": 0.0,  # and lit by up to this share more or less
             },
             "features": {
                 "main": {
@@ -42,8 +43,14 @@ def published() -> ConfigDict:
             "descriptor": {
                 "fit": "gradient",  # with the paper's losses, or "closed_form" for each class
                 "shrinkage": 0.5,  # closed form: the share of the mean variance that whitening adds to each
+                "damping": 0.0,  # closed form: the power of φ's length by which unusual patches count less
                 "learning_rate": 5e-5,  # at CFA's 1e-3, φ collapses the directions that defects lie in
                 "gamma_d": 1,  # φ has the features' width divided by this
+            },
+            "background": {  # closed form
+                "counts": True,  # if not, the part is found, and specks beside it raise no alarm
+                "grid": 0,  # the grid of features that finds the part, counted from the finest
+                "margin": 2,  # the patches of that grid around the part that still count
             },
             "discriminator": {"enabled": True, "latent": 50},
             "bank": {
@@ -89,7 +96,17 @@ _GRADIENT_BANK = "per_class", "grouping", "extra_features", "update", "gamma_c",
 _TRAINING = "num_epochs", "batch_size", "learning_rate", "weight_decay"
 _READ_ONLY_BY = {
     **dict.fromkeys([*_GRADIENT, *(f"bank.{name}" for name in _GRADIENT_BANK), *_TRAINING], ("gradient",)),
-    **dict.fromkeys(["view.jitter", "descriptor.shrinkage", "bank.rows"], ("closed_form",)),
+    **dict.fromkeys(
+        [
+            "view.jitter",
+            "view.light",
+            "descriptor.shrinkage",
+            "descriptor.damping",
+            "background",
+            "bank.rows",
+        ],
+        ("closed_form",),
+    ),
 }
 _CHOICES = {
     "precision": PRECISIONS,

@@ -26,7 +26,7 @@ from anomaly_jax.training.checkpoints import Checkpoints
 from anomaly_jax.training.holdout import held_out
 from anomaly_jax.training.images import TrainingJob
 from anomaly_jax.training.workdir import CHECKPOINTS
-from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, describe_images, image_scores
+from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, describe_image, image_scores
 from rdcfa_jax.closed_form.fitting import fit_class
 from rdcfa_jax.feature_cache import ImageToRead, cache_features, cached, feature_records
 from rdcfa_jax.features import Extractor, branches
@@ -78,19 +78,24 @@ def _fit_by_gradient(
             patch_scores, embeddings = _score_records(head, store, name, records[name])
             unseen, layout = held[name], layouts[name]
             scores, levels = image_scores(patch_scores, config, layout.ignored)
-            calibrates, outlier = np.zeros((2, len(unseen)), bool)
-            outlier[unseen], calibrates[unseen] = screen(scores[unseen], images.groups[unseen])
-            spec = extractor.input_spec
+            calibrates, outlier, close = np.zeros((3, len(unseen)), bool)
+            outlier[unseen], calibrates[unseen], close[unseen] = screen(scores[unseen], images.groups[unseen])
+            descriptions = [
+                describe_image(terms, extractor.input_spec, to_read[record], cached(store, record).grids, own)
+                for record, own in zip(records[name], patch_scores, strict=True)
+                if terms.names
+            ]
             term_states, scores = terms.fit(
-                describe_images(terms, spec, images, layout, store, records[name], patch_scores),
+                descriptions,
                 scores,
                 folds=unseen.astype(int),
                 learnt=~outlier,
                 calibrates=calibrates,
-                ignored=layout.masks,
             )
             levels = levels[calibrates]
-            fits.append(ClassFit(state, patch_scores, embeddings, outlier, scores, levels, term_states))
+            fits.append(
+                ClassFit(state, patch_scores, embeddings, outlier, close, scores, levels, term_states)
+            )
     return shared, fits
 
 
@@ -110,7 +115,9 @@ def _fit_in_closed_form(
         images = job.images.classes[name]
         return to_tree(fit_class(job.config, extractor, terms, images, layouts[name], folder=job.workdir))
 
-    for number, tree in enumerate(hosts.map_over_hosts(partial(map, fit), names[done:], block=1), start=done + 1):
+    for number, tree in enumerate(
+        hosts.map_over_hosts(partial(map, fit), names[done:], block=1), start=done + 1
+    ):
         checkpoints.save(number, tree)
         yield from_tree(ClassFit, tree)
 

@@ -4,27 +4,45 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
-import cman_jax
 import rdcfa_jax
 from anomaly_jax.data.public.synthetic import synthetic_parts
-from tests.support import FEATURES, PIXELS, RECIPES, SMALL_DEFAULT, SMALL_PUBLISHED, write_dataset
+from tests.support import RECIPES, write_dataset
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory, worker_id):
+    """The same for all workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Subprocesses share what they compile, and leave the user's cache alone."""
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+def compilation_cache(common_folder):
+    """Workers and subprocesses share what they compile, and leave the user's cache alone."""
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(common_folder / "compiled"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     import jax
 
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_executables():
+    """Linux limits a process's memory maps, and each compiled function takes some until it is dropped."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 30_000:
+        import jax
+
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")
@@ -38,17 +56,27 @@ def parts_folder(parts, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def published_run(parts_folder, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("published")
-    rdcfa_jax.fit(parts_folder, config="demo", workdir=workdir, **SMALL_PUBLISHED)
-    return workdir
+def finished_run(common_folder, tmp_path_factory):
+    """Trains a recipe once for all workers, and gives each a copy of the run."""
+
+    def run(name, data):
+        trained = common_folder / name
+        with FileLock(common_folder / f"{name}.lock"):
+            if not (trained / "report.html").exists():
+                RECIPES[name].fit(data, workdir=trained)
+        return shutil.copytree(trained, tmp_path_factory.mktemp(name), dirs_exist_ok=True)
+
+    return run
 
 
 @pytest.fixture(scope="session")
-def default_run(parts_folder, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("default")
-    rdcfa_jax.fit(parts_folder, workdir=workdir, **SMALL_DEFAULT)
-    return workdir
+def published_run(finished_run, parts_folder):
+    return finished_run("published_run", parts_folder)
+
+
+@pytest.fixture(scope="session")
+def default_run(finished_run, parts_folder):
+    return finished_run("default_run", parts_folder)
 
 
 @pytest.fixture(scope="session")
@@ -67,17 +95,13 @@ def any_model(any_run):
 
 
 @pytest.fixture(scope="session")
-def pixel_run(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("pixels")
-    cman_jax.fit(config="cman_demo", workdir=workdir, **PIXELS)
-    return workdir
+def pixel_run(finished_run):
+    return finished_run("pixel_run", None)
 
 
 @pytest.fixture(scope="session")
-def feature_run(parts_folder, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("features")
-    cman_jax.fit(parts_folder, workdir=workdir, **FEATURES)
-    return workdir
+def feature_run(finished_run, parts_folder):
+    return finished_run("feature_run", parts_folder)
 
 
 @pytest.fixture(params=RECIPES)

@@ -16,7 +16,6 @@ from anomaly_jax import config
 from anomaly_jax.data import sources
 from tests.support import (
     FEATURES,
-    PIXELS,
     ROOT,
     SMALL_DEFAULT,
     SMALL_PUBLISHED,
@@ -27,18 +26,13 @@ from tests.support import (
     write_video,
 )
 
-GUIDES = [
-    "README.md",
-    *(
-        f"docs/{x}.md"
-        for x in ("inspecting", "thresholds", "deploying", "api", "cman", "video", "flax-models")
-    ),
-]
+GUIDES = ["README.md", *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "deploying", "api", "video"))]
+SLOW_GUIDES = ["docs/cman.md", "docs/flax-models.md"]
 SMALL = {
     "demo": SMALL_PUBLISHED,
     "inspection": SMALL_DEFAULT,
-    "cman_demo": PIXELS,
-    "cman_images": FEATURES,
+    "cman_demo": {"num_epochs": 2},
+    "cman_images": FEATURES | {"num_epochs": 2},
     "cman_video": {"view.size": 111, "samples": 4000},
     "cman_mnist": {
         "num_epochs": 2,
@@ -112,7 +106,7 @@ def shell(home, parts, monkeypatch):
         yield run
 
 
-@pytest.mark.parametrize("guide", GUIDES)
+@pytest.mark.parametrize("guide", [*GUIDES, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_GUIDES)])
 def test_the_commands_and_the_code_work(guide, shell):
     if guide in ("docs/thresholds.md", "docs/deploying.md"):
         shell("./run --data parts --workdir runs/parts")

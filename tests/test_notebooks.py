@@ -45,11 +45,13 @@ def execute(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_inspecting_your_images(execute, tmp_path):
     verdicts = execute("inspect_your_images", DRAWN=12, CHANGES=SMALL_DEFAULT)["verdicts"]
     assert [p.anomalous for p in verdicts[3:]] == [True] * 3 and (tmp_path / "model.zip").exists()
 
 
+@pytest.mark.slow
 def test_reproducing_rd_cfa(execute, parts_folder, tmp_path):
     small = SMALL_PUBLISHED | {"features.main.backbone": "resnet18"}
     execute("rdcfa_on_mvtec", DATA=str(parts_folder), CHANGES=small)
@@ -57,6 +59,7 @@ def test_reproducing_rd_cfa(execute, parts_folder, tmp_path):
     assert len(list(tmp_path.glob("runs/experiments/runs/*"))) == 1
 
 
+@pytest.mark.slow
 def test_cman(execute):
     found = execute(
         "cman_images_and_video", IMAGE_CHANGES=PIXELS, VIDEO_CHANGES={"view.size": 111, "samples": 8000}
@@ -64,6 +67,7 @@ def test_cman(execute):
     assert 45 <= max(found["events"], key=lambda event: event.score).peak < 80
 
 
+@pytest.mark.slow
 def test_the_losses_and_layers(execute):
     found = execute("losses_and_layers", STEPS=300)
     surprise = found["surprise"](found["density"], found["grid"])

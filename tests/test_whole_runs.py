@@ -8,6 +8,7 @@ import pytest
 from tests.support import Recipe, images_of, metrics_in, python, save
 
 
+@pytest.mark.slow
 def test_the_demos_run_from_a_wheel_outside_the_checkout(tmp_path):
     python("-m", "build", "--wheel", "--outdir", tmp_path)
     [wheel] = tmp_path.glob("*.whl")

@@ -13,9 +13,10 @@ _UPPER_QUANTILES = np.array([0.7, 0.75, 0.8, 0.85])
 _NORMAL_UPPER_QUANTILES = np.array([NormalDist().inv_cdf(x) for x in _UPPER_QUANTILES])
 _LEAST_DEVIATION = 0.02
 """Where good parts are almost identical, a score that is a few percent higher means nothing."""
-FEWEST_FOR_QUANTILES, _MANY = 12, 49
+FEWEST_FOR_QUANTILES = 12
 _MOST_DEFECTS = 0.06
 """The share of the training images that may be defects which are too faint to be left out."""
+_MARGIN = 1.04
 
 
 def check_rate(rate: float) -> None:
@@ -61,12 +62,12 @@ def _conformal(ordered: np.ndarray, rate: float) -> float:
 
 
 def _ceiling(ordered: np.ndarray, rate: float) -> float:
-    """The highest threshold that the bulk of the scores can justify: their bound for half the rate."""
-    bound = _prediction_bound(*fit_upper_half(ordered), len(ordered), rate / 2)
-    if len(ordered) < _MANY:
-        return bound
-    # Where many images have high scores, those are no mistakes, and the bound gives way.
-    return max(bound, _conformal(ordered, min(4 * rate, rate + _MOST_DEFECTS, 0.999)))
+    """The highest threshold that the main body of the scores can justify. It is the highest of three."""
+    fitted = *fit_upper_half(ordered), len(ordered)
+    body = ordered[ordered <= max(_prediction_bound(*fitted, rate / 20), np.median(ordered))]
+    # Where many images have high scores, those are no mistakes.
+    rank = math.floor(min(4 * rate, rate + _MOST_DEFECTS, 0.999) * (len(ordered) + 1) + 1e-9)
+    return max(_prediction_bound(*fitted, rate / 2), _conformal(body, rate), float(ordered[-max(3, rank)]))
 
 
 def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False) -> float:
@@ -102,7 +103,7 @@ def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:
 
 
 def best_threshold(good: Sequence[float], defective: Sequence[float]) -> float:
-    """The threshold with the most recall less false alarms, midway between two scores."""
+    """The threshold with the highest recall minus false alarms, midway between two scores."""
     values = np.unique([*good, *defective])
     cuts = np.append((values[:-1] + values[1:]) / 2, values[-1])
     passed, missed = (np.searchsorted(np.sort(x), cuts, side="right") / len(x) for x in (good, defective))
@@ -127,6 +128,9 @@ class Calibration:
     """Whether the images all show the same physical part, and so say nothing about other parts."""
     robust: bool = False
     """Whether the highest scores are doubted, as `threshold_for` describes."""
+    close_outliers: bool = False
+    """Whether images were left out that only just count as outliers. They may be good parts, and then
+    `scores` lack their upper end. So a threshold for a rate gets a small margin."""
 
     @classmethod
     def fit(
@@ -137,6 +141,7 @@ class Calibration:
         *,
         one_part: bool = False,
         robust: bool = False,
+        close_outliers: bool = False,
     ) -> "Calibration":
         """From the raw scores of at least two good images, each of a different part."""
         scale = float(np.median(scores))
@@ -144,11 +149,12 @@ class Calibration:
             raise UserError("good images score zero or NaN: they are all alike, or the model has collapsed")
         # Sorted, they no longer say which image had which score.
         image, pixel = (sorted(float(x) / scale for x in xs) for xs in (scores, pixel_scores))
-        return cls(scale, image, pixel, math.nan, math.nan, None, one_part, robust).at_rate(rate)
+        unset = cls(scale, image, pixel, math.nan, math.nan, None, one_part, robust, close_outliers)
+        return unset.at_rate(rate)
 
     def at_rate(self, rate: float) -> "Calibration":
         check_rate(rate)
-        threshold = _clear_of_ties(self.scores, rate, self.robust)
+        threshold = _clear_of_ties(self.scores, rate, self.robust) * (_MARGIN if self.close_outliers else 1)
         pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate, self.robust))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)
 
@@ -177,5 +183,10 @@ class Calibration:
             text += (
                 f" ({100 * self.rate:g}% needs {images_needed(self.rate)}, so the threshold is only an "
                 "estimate, and the real rate may be higher or lower)"
+            )
+        if self.rate and self.close_outliers:
+            text += (
+                f". The threshold is {_MARGIN - 1:.0%} higher, because some images that were left out may be "
+                "good parts. If they are defects, remove them and train again"
             )
         return text

@@ -135,6 +135,7 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
             path=path,
             nearest_normal=nearest,
             terms={name: float(value) for name, value in scored.terms.items()},
+            part=None if scored.part is None else np.asarray(scored.part),
             reconstruction=None if scored.reconstruction is None else np.array(scored.reconstruction),
         )
 

@@ -13,6 +13,8 @@ from anomaly_jax.data.images import resize_map
 from anomaly_jax.errors import UserError
 
 _FRINGE = 0.2
+_FAINT = 0.3
+"""How far down from its peak to the median a defect is outlined, if no pixel passes the threshold."""
 _MOST_AREA = 0.2
 """The share of an image that is never a speck, whether it is one region or many."""
 
@@ -44,7 +46,7 @@ def label_regions(mask: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def segment(anomaly_map: np.ndarray, level: float) -> np.ndarray:
-    """The pixels above `level`, less the fringe of each region.
+    """The pixels above `level`, without the fringe of each region.
 
     A glaring defect lifts the scores far around it, so a pixel must also rise a share of the way from
     `level` to its region's peak.
@@ -104,6 +106,8 @@ class Prediction:
     """The value of each term of the score."""
     reconstruction: np.ndarray | None = field(default=None, repr=False)
     """What an autoencoder made of its input: pixels at the model's resolution, or a vector of features."""
+    part: np.ndarray | None = field(default=None, repr=False)
+    """A coarse map that is 1 on the part and 0 on its background. None if the whole image counts."""
     warning: str = ""
     """How the image's format differs from that of the training images, which may be why it scores so."""
 
@@ -126,8 +130,11 @@ class Prediction:
         """The defective pixels: some if the image is anomalous, and none if it is good."""
         if not self.anomalous:
             return np.zeros(self.size, bool)
-        # Resizing can blunt a peak that only just crossed the threshold.
-        return segment(self.anomaly_map, self.pixel_threshold) | (self.anomaly_map == self.anomaly_map.max())
+        peak = self.anomaly_map.max()
+        if peak > self.pixel_threshold:
+            return segment(self.anomaly_map, self.pixel_threshold)
+        # A wide, faint defect can alarm although no single pixel does.
+        return self.anomaly_map >= peak - _FAINT * (peak - np.median(self.anomaly_map))
 
     @cached_property
     def regions(self) -> list[Region]:

@@ -12,8 +12,7 @@ _DEVIATIONS = 3.7
 """An outlier's log score lies this many deviations above the median, as 1 in 10,000 normal values does."""
 _FAR_DEVIATIONS = 6.0
 """The limit for few images. It is also where a rare variant would start to hide the others' defects."""
-_LEAST_RATIO, _LEAST_RATIO_OF_FEW = 1.2, 1.5
-"""An outlier scores at least this many times the median, however alike the other images are."""
+_LEAST_RATIO_OF_FEW = 1.5
 _MOST_OUTLIERS = 0.1
 _FEWEST_GROUPS = 5
 _REFERENCES = 256
@@ -26,6 +25,8 @@ class Screening(NamedTuple):
     """Whether to leave it out of the model."""
     calibrates: Bool[np.ndarray, " n"]
     """Whether its score counts towards the threshold. Of a group of near-copies, only the worst does."""
+    close: Bool[np.ndarray, " n"]
+    """Whether it is an outlier by so little that it may be a good part."""
 
 
 def _worst_of_each(groups: Int[np.ndarray, " n"], scores: Float[np.ndarray, " n"]) -> np.ndarray:
@@ -49,6 +50,8 @@ def screen(
     scores: Float[np.ndarray, " n"],
     groups: Int[np.ndarray, " n"],
     embeddings: Float[np.ndarray, "n e"] | None = None,
+    *,
+    least_ratio: float = 1.2,
 ) -> Screening:
     """Judges the training images of one class. At most a tenth of them are outliers.
 
@@ -57,6 +60,7 @@ def screen(
         groups: the number of each image's group of near-copies.
         embeddings: each image as one vector. With them, several odd images that resemble each other are
             a variant of the product, and stay in the model.
+        least_ratio: an outlier scores at least this many times the median, however alike the others are.
 
     >>> screen(np.array([1.0, 1.1, 0.9, 1.0, 5.0, 1.05, 0.95]), np.arange(7)).outlier.nonzero()[0].tolist()
     [4]
@@ -64,13 +68,15 @@ def screen(
     worst = _worst_of_each(groups, scores)
     outlier, calibrates = np.zeros(len(scores), bool), np.isin(np.arange(len(scores)), worst)
     if len(worst) < _FEWEST_GROUPS:
-        return Screening(outlier, calibrates)
+        return Screening(outlier, calibrates, outlier.copy())
     room = math.ceil(_MOST_OUTLIERS * len(worst))
     # Few scores have no upper quantiles that are free of the highest one.
     few = len(worst) < FEWEST_FOR_QUANTILES
     centre, deviation = fit_upper_half(np.sort(scores[worst])[: -1 if few else None])
     limit, far = np.exp(centre + deviation * np.array([_DEVIATIONS, _FAR_DEVIATIONS]))
-    limit = max(far if few else limit, (_LEAST_RATIO_OF_FEW if few else _LEAST_RATIO) * np.exp(centre))
+    if few:
+        limit, least_ratio = far, max(least_ratio, _LEAST_RATIO_OF_FEW)
+    limit = max(limit, least_ratio * np.exp(centre))
     for place in np.argsort(-scores[worst])[: np.count_nonzero(scores[worst] > limit)]:
         image = worst[place]
         if embeddings is not None and _is_variant(embeddings[worst], place):
@@ -78,4 +84,4 @@ def screen(
         elif room:
             outlier[groups == groups[image]], calibrates[image] = True, False
             room -= 1
-    return Screening(outlier, calibrates)
+    return Screening(outlier, calibrates, outlier & np.isin(groups, groups[worst][scores[worst] <= far]))

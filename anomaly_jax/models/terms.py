@@ -17,17 +17,22 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from ml_collections import ConfigDict
 
-from anomaly_jax.data.images import resize_map
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.calibration import fit_upper_half
 from anomaly_jax.ops.resample import linear_matrix, resample
 
 THUMBNAIL_SIDE = 64
+_CLEARLY_MORE = 1.1
 
 Values: TypeAlias = Array | np.ndarray
 Arrays: TypeAlias = dict[str, np.ndarray]
 Descriptions: TypeAlias = dict[str, Values]
 """By the name of the term."""
+
+
+def pooled(grid: Float[Values, "h w d"], cells: int) -> Float[Array, "cells cells d"]:
+    """Smooth means over `cells` by `cells` parts of a grid."""
+    return resample(jnp.asarray(grid, jnp.float32), *(linear_matrix(side, cells) for side in grid.shape[:2]))
 
 
 class TermInput(NamedTuple):
@@ -39,6 +44,14 @@ class TermInput(NamedTuple):
     """Its grids of frozen features, if the method has any."""
     patch_scores: Float[Values, "h w"] | None = None
     """The raw score of each patch, if the method has any."""
+    part: Float[Values, "h w"] | None = None
+    """1 where the image counts, and 0 on the background. None if all of it counts."""
+
+    def part_in(self, cells: int) -> Float[Array, "cells cells 1"]:
+        """How much each cell counts. One that lies half on the part counts in full."""
+        if self.part is None:
+            return jnp.ones((cells, cells, 1))
+        return jnp.minimum(2 * pooled(self.part[..., None], cells), 1)
 
 
 class Term(ABC):
@@ -50,6 +63,8 @@ class Term(ABC):
 
     defaults: ClassVar[Mapping[str, object]] = {}
     """Its settings, besides the `weight` that every term has."""
+    has_own_map: ClassVar[bool] = True
+    """If not, it judges the base map, and so points at the same places."""
 
     def __init__(self, settings: ConfigDict) -> None:
         self.settings = settings
@@ -61,6 +76,10 @@ class Term(ABC):
     @abstractmethod
     def fit(self, descriptions: Float[np.ndarray, "n ..."]) -> Arrays:
         """What it learns from good images."""
+
+    def suits(self, descriptions: Float[np.ndarray, "n ..."]) -> bool:
+        """Whether it can judge a product with these good images. If not, its value is 0."""
+        return True
 
     @abstractmethod
     def extend(self, arrays: Arrays, descriptions: Float[np.ndarray, "n ..."]) -> Arrays:
@@ -89,6 +108,8 @@ class ImageScore(NamedTuple):
     embedding: Values | None = None
     """The vector by which the most similar good image is found."""
     reconstruction: Values | None = None
+    part: Float[Values, "h w"] | None = None
+    """What the model takes for the part, if it tells that from a background."""
 
     def drawn_map(self) -> Float[Values, "h w"]:
         return self.anomaly_map() if callable(self.anomaly_map) else self.anomaly_map
@@ -110,14 +131,11 @@ def term_defaults(package: str, config: ConfigDict) -> dict[str, dict[str, objec
 
 @jax.jit
 def thumbnail_of(view: Float[Values, "h w 3"]) -> Float[Array, "64 64 3"]:
-    return resample(jnp.asarray(view), *(linear_matrix(side, THUMBNAIL_SIDE) for side in view.shape[:2]))
+    return pooled(view, THUMBNAIL_SIDE)
 
 
-@jax.jit
-def _over(base: Float[Array, "H W"], term: Float[Array, "h w"], wins: Array) -> Float[Array, "H W"]:
-    """Only the term that makes the score shows in the map. The others would only blur it."""
-    enlarged = resample(term[..., None], *map(linear_matrix, term.shape, base.shape))[..., 0]
-    return jnp.where(wins, jnp.maximum(base, enlarged), base)
+def _resized(values: Float[Array, "h w"], shape: tuple[int, ...]) -> Float[Array, "H W"]:
+    return resample(values[..., None], *map(linear_matrix, values.shape, shape))[..., 0]
 
 
 class ExtraTerms:
@@ -131,19 +149,12 @@ class ExtraTerms:
         entries = {name: entry for name, entry in sorted(config.terms.items()) if entry.weight}
         self._terms = {name: find_term(package, name)(entry) for name, entry in entries.items()}
         self.names = tuple(self._terms)
-        self._describe = {name: jax.jit(term.describe) for name, term in self._terms.items()}
+        self.describe = jax.jit(self._described)
+        self._combine = jax.jit(self._combined)
         self._maps = {name: jax.jit(term.anomaly_map) for name, term in self._terms.items()}
 
-    def describe(self, image: TermInput) -> Descriptions:
-        return {name: describe(image) for name, describe in self._describe.items()}
-
-    def _raw_map(
-        self, name: str, arrays: Arrays, description: Values, ignored: Sequence[np.ndarray]
-    ) -> Array:
-        values = self._maps[name](arrays, description)
-        for mask in ignored:
-            values *= resize_map(mask, *values.shape) < 0.5
-        return values
+    def _described(self, image: TermInput) -> Descriptions:
+        return {name: term.describe(image) for name, term in self._terms.items()}
 
     def fit(
         self,
@@ -153,7 +164,6 @@ class ExtraTerms:
         folds: Int[np.ndarray, " n"],
         learnt: Bool[np.ndarray, " n"],
         calibrates: Bool[np.ndarray, " n"],
-        ignored: Sequence[np.ndarray] = (),
     ) -> tuple[dict[str, TermState], Float[np.ndarray, " calibrating"]]:
         """Fits each term, and scales it so that it varies over good images as the base score does.
 
@@ -162,19 +172,20 @@ class ExtraTerms:
             base_scores: their raw base scores. Only those of the images that calibrate are read.
             folds: an image that calibrates is scored by a term that was fitted without its fold.
             learnt: which images to learn from.
-            ignored: masks of the regions that do not count.
 
         Returns:
-            The state of each term, and the raw score of each image that calibrates.
+            The state of each term that suits these images, and the raw score of each image that calibrates.
         """
         states, scores = {}, base_scores[calibrates]
         for name, term in self._terms.items():
             base_centre, base_deviation = fit_upper_half(base_scores[calibrates])
             descriptions, raw = np.stack([image[name] for image in images]), np.zeros(len(images))
+            if not term.suits(descriptions[learnt]):
+                continue
             for fold in np.unique(folds[calibrates]):
                 arrays = jax.device_put(term.fit(descriptions[learnt & (folds != fold)]))
                 for index in np.flatnonzero(calibrates & (folds == fold)):
-                    raw[index] = self._raw_map(name, arrays, descriptions[index], ignored).max()
+                    raw[index] = self._maps[name](arrays, descriptions[index]).max()
             centre, deviation = fit_upper_half(raw[calibrates])
             power = term.settings.weight * base_deviation / deviation
             gain = np.exp(base_centre - power * centre)
@@ -185,10 +196,34 @@ class ExtraTerms:
     def extend(self, states: dict[str, TermState], images: Sequence[Descriptions]) -> dict[str, TermState]:
         """With more good images. Each term keeps its scale."""
         extended = {}
-        for name, term in self._terms.items():
+        for name, state in states.items():
             descriptions = np.stack([image[name] for image in images])
-            extended[name] = states[name]._replace(arrays=term.extend(states[name].arrays, descriptions))
+            extended[name] = state._replace(arrays=self._terms[name].extend(state.arrays, descriptions))
         return extended
+
+    def _combined(
+        self,
+        base: tuple[Array, Array],
+        states: dict[str, TermState],
+        image: TermInput,
+        scale: float,
+        counts: Float[Array, "h w"] | None,
+    ) -> tuple[Array, dict[str, Array], Array]:
+        (score, anomaly_map), values = base, dict.fromkeys(self.names, jnp.zeros(()))
+        for name, (gain, power, arrays) in states.items():
+            term = self._terms[name]
+            raw = term.anomaly_map(arrays, term.describe(image))
+            if counts is not None and term.has_own_map:
+                raw *= _resized(counts, raw.shape) > 0.99
+            term_map = gain / scale * jnp.exp(power * jnp.log(raw))
+            values[name] = value = term_map.max()
+            if term.has_own_map:
+                peak = value * ((_resized(term_map, anomaly_map.shape) - 1) / (value - 1)).clip(0, 1) ** 2
+                # Its map is coarse, so it is shown only if it sees clearly more than the other terms do.
+                is_clearer = value > _CLEARLY_MORE * jnp.maximum(score, 1)
+                anomaly_map = jnp.where(is_clearer, jnp.maximum(anomaly_map, peak), anomaly_map)
+            score = jnp.maximum(score, value)
+        return score, values, anomaly_map
 
     def combine(
         self,
@@ -197,22 +232,15 @@ class ExtraTerms:
         image: TermInput,
         *,
         scale: float,
-        ignored: Sequence[np.ndarray] = (),
+        counts: Float[np.ndarray, "h w"] | None = None,
     ) -> ImageScore:
         """The base score with the extra terms beside it.
 
         Args:
             scale: the raw score of a typical good image.
-            ignored: masks of the regions that do not count.
+            counts: 0 in the regions that this call ignores, and 1 elsewhere.
         """
-        maps = {}
-        for name, description in self.describe(image).items():
-            gain, power, arrays = states[name]
-            raw = self._raw_map(name, arrays, description, ignored)
-            maps[name] = gain / scale * jnp.exp(power * jnp.log(raw))
-        values = {name: term_map.max() for name, term_map in maps.items()}
-        score = jnp.max(jnp.stack([base.score, *values.values()]))
-        anomaly_map = base.drawn_map()
-        for name, term_map in maps.items():
-            anomaly_map = _over(anomaly_map, term_map, values[name] >= score)
+        score, values, anomaly_map = self._combine(
+            (base.score, base.drawn_map()), states, image, scale, counts
+        )
         return base._replace(score=score, terms=base.terms | values, anomaly_map=anomaly_map)

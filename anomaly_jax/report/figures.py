@@ -12,6 +12,7 @@ from anomaly_jax.data.images import ImageSource, read_image, resize_map, thumbna
 from anomaly_jax.models.prediction import Prediction, segment
 
 _SIDE, _OVERLAY_SIDE = 208, 1280
+_BACKGROUND_TINT = 70, 110, 170
 _RAMP = np.array([(20, 30, 110), (30, 130, 200), (250, 225, 60), (225, 30, 30)])
 
 
@@ -98,6 +99,10 @@ def figure(
     if verdict.reconstruction is not None and verdict.reconstruction.ndim == 3:
         rebuilt = thumbnail(read_image(verdict.reconstruction.clip(0, 1)), _SIDE)
         panels["Reconstruction"] = rebuilt.resize(picture.size)
+    if verdict.part is not None:
+        shown = 0.25 + 0.75 * resize_map(verdict.part, *size)[..., None]
+        dimmed = shown * np.asarray(picture) + (1 - shown) * np.array(_BACKGROUND_TINT)
+        panels["Part; the background is blue"] = Image.fromarray(dimmed.astype(np.uint8))
     panels["Score map"] = Image.blend(picture, heat, 0.6)
     panels["Segmentation"] = _outlined(
         picture, verdict.anomalous & segment(verdict.coarse_map, verdict.pixel_threshold)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,12 @@ def _described(phi: Descriptor, grids: Grids, dtype: str) -> Iterator[tuple[int,
     return devices.map_over_devices(
         lambda image: (image[0], np.asarray(describe(phi, image[1], dtype))), grids()
     )
+
+
+def _usual_length(phi: Descriptor, photos: Grids, count: int, dtype: str) -> np.ndarray:
+    some = islice(photos(), 0, None, max(1, count // 16))
+    lengths = [np.linalg.norm(np.asarray(describe(phi, grid, dtype), np.float32), axis=1) for _, grid in some]
+    return np.array(np.quantile(lengths, 0.9), np.float32)
 
 
 def _joined(known: Coreset, new: Coreset) -> Coreset:
@@ -101,6 +108,7 @@ class Bank:
     rows: Coreset
     fold_phis: list[Descriptor]
     refills: list[np.ndarray]
+    usual_length: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -124,13 +132,14 @@ class Bank:
         if known:
             phi = Descriptor(known.mean, known.kernel)
             old = known.rows.astype(np.float32)
-            fold_phis = [phi] * FOLDS
+            fold_phis, usual_length = [phi] * FOLDS, known.usual_length
             picked = Coreset(old, np.full(len(old), -1), float(known.radius))
             picked = _joined(
                 picked, greedy_coreset(_described(phi, photos, dtype), rows, seed, dtype, picked)
             )
         else:
             phi, fold_phis = fit_descriptor(photos(), count, shrinkage, seed, dtype)
+            usual_length = _usual_length(phi, photos, count, dtype)
             picked = greedy_coreset(_described(phi, photos, dtype), rows, seed, dtype)
         refills = _refills(picked, _described(phi, photos, dtype), seed, dtype) if cross_fit else []
         if copies:
@@ -139,14 +148,14 @@ class Bank:
                 _described(phi, copies, dtype), -(-rows // _COPIES_SHARE), seed, dtype, picked
             )
             picked = _joined(picked, more)
-        return cls(phi, picked, fold_phis, refills)
+        return cls(phi, picked, fold_phis, refills, usual_length)
 
     def state(self, left_out: Sequence[int] = ()) -> BankState:
         """The bank as it is saved, without the rows of the images that have these numbers."""
         rows = self.rows.points[~np.isin(self.rows.owners, left_out)]
         # Repeating rows changes no distance, and keeps the size for which the search was compiled.
         rows = np.resize(rows, self.rows.points.shape).astype(np.float16)
-        return BankState(*self.phi, rows, np.array(self.rows.radius, np.float32))
+        return BankState(*self.phi, rows, np.array(self.rows.radius, np.float32), self.usual_length)
 
     def without(self, fold: int) -> BankState:
         """The bank as it would be had the images of one fold been absent."""
@@ -154,4 +163,6 @@ class Bank:
         rows = np.vstack([points[(owners < 0) | (owners % FOLDS != fold)], self.refills[fold]])
         # Repeating rows up to one size for all folds changes no distance, and saves compiling for each.
         rows = np.resize(rows, points.shape)
-        return BankState(*phi, rows @ np.linalg.solve(self.phi.kernel, phi.kernel), np.array(radius))
+        return BankState(
+            *phi, rows @ np.linalg.solve(self.phi.kernel, phi.kernel), np.array(radius), self.usual_length
+        )

@@ -15,17 +15,26 @@ from anomaly_jax.ops.resample import cubic_matrix, resample
 from anomaly_jax.parallel import devices
 from anomaly_jax.search import nearest_row
 from rdcfa_jax.closed_form.descriptor import Descriptor, describe
-from rdcfa_jax.closed_form.state import ClosedFormClass
+from rdcfa_jax.closed_form.state import BankState, ClosedFormClass
 from rdcfa_jax.features import Features
 
 Classes = dict[str, ClosedFormClass]
-_Bank = tuple[Descriptor, Float[Array | np.ndarray, "n d"]]
 
 
-@partial(jax.jit, static_argnums=2)
-def _distances(bank: _Bank, grid: Float[Array, "h w d"], dtype: str) -> Float[Array, "h w"]:
-    squared, _ = nearest_row(describe(bank[0], grid, dtype), bank[1], True, dtype)
-    return jnp.sqrt(squared).reshape(grid.shape[:2])
+@partial(jax.jit, static_argnums=(2, 3))
+def _distances(
+    bank: BankState, grid: Float[Array, "h w d"], damping: float, dtype: str
+) -> Float[Array, "h w"]:
+    """Patches that are far from the mean, such as edges and reflections, also vary most when they are good.
+
+    So beyond the usual length of φ, a distance is divided by a power of that length.
+    """
+    patches = describe(Descriptor(bank.mean, bank.kernel), grid, dtype)
+    distances = jnp.sqrt(nearest_row(patches, bank.rows, True, dtype)[0])
+    if damping and bank.usual_length is not None:
+        lengths = jnp.sqrt((patches.astype(jnp.float32) ** 2).sum(axis=-1))
+        distances *= jnp.exp(-damping * jnp.log(jnp.maximum(lengths / bank.usual_length, 1)))
+    return distances.reshape(grid.shape[:2])
 
 
 @jax.jit
@@ -40,9 +49,11 @@ def _fuse(maps: Sequence[Float[Array, "h w"]]) -> Float[Array, "H W"]:
 
 
 @cache
-def _scoring(dtype: str) -> Callable[..., Array]:
-    def score(banks: Sequence[_Bank], grids: Sequence[Array]) -> Float[Array, "h w"]:
-        return _fuse([_distances(bank, grid, dtype) for bank, grid in zip(banks, grids, strict=True)])
+def _scoring(damping: float, dtype: str) -> Callable[..., Array]:
+    def score(banks: Sequence[BankState], grids: Sequence[Array]) -> Float[Array, "h w"]:
+        return _fuse(
+            [_distances(bank, grid, damping, dtype) for bank, grid in zip(banks, grids, strict=True)]
+        )
 
     return score
 
@@ -58,8 +69,8 @@ def _prototypes(classes: Classes) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(own), np.repeat(np.arange(len(own)), [len(x) for x in own])
 
 
-def _banks(classes: Classes, dtype: str, name: str) -> list[_Bank]:
-    return [(Descriptor(x.mean, x.kernel), x.rows.astype(jnp.dtype(dtype))) for x in classes[name].banks]
+def _banks(classes: Classes, dtype: str, name: str) -> list[BankState]:
+    return [bank._replace(rows=bank.rows.astype(jnp.dtype(dtype))) for bank in classes[name].banks]
 
 
 class ClosedFormHead:
@@ -67,6 +78,7 @@ class ClosedFormHead:
 
     def __init__(self, config: ConfigDict, classes: Classes) -> None:
         self._dtype = resolve_precision(config.precision)
+        self._damping = config.descriptor.damping
         self._prototypes = devices.per_device(partial(_prototypes, classes))
         self._banks = devices.per_device(partial(_banks, classes, self._dtype))
 
@@ -76,4 +88,4 @@ class ClosedFormHead:
 
     def scorer(self, name: str) -> Partial:
         """The mean over the grids of each patch's distance to the nearest row of that grid's bank."""
-        return Partial(_scoring(self._dtype), self._banks(name))
+        return Partial(_scoring(self._damping, self._dtype), self._banks(name))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from rdcfa_jax.part import PartFinder
+
 
 class BankState(NamedTuple):
     """The descriptor φ and the memory bank for one grid of features."""
@@ -14,9 +16,13 @@ class BankState(NamedTuple):
     rows: Float[np.ndarray, "n d"]
     radius: Float[np.ndarray, ""]
     """The largest squared distance from a training patch to its nearest row."""
+    usual_length: Float[np.ndarray, ""] | None = None
+    """The length of φ that a tenth of the training patches exceed. None if no distance is damped."""
 
 
 class ClosedFormClass(NamedTuple):
     banks: list[BankState]
     prototypes: Float[np.ndarray, "n e"]
     """The embeddings by which the class is recognised."""
+    part: PartFinder | None = None
+    """None if the whole image counts."""

@@ -87,6 +87,7 @@ def recalled_on_these_devices():
     return build(config, (6,)).apply(swap_levels(variables), SAMPLES).x_hat.ravel().tolist()
 
 
+@pytest.mark.slow
 def test_two_devices_learn_what_one_does():
     code = "from tests.cman.test_training import *; print(jax.device_count(), *recalled_on_these_devices())"
     count, *values = python("-c", code, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu").split()

@@ -74,7 +74,10 @@ def test_an_interrupted_command_changes_nothing(tmp_path):
     assert content(tmp_path) == results("old") and not staging.folder.exists()
 
 
-def test_ctrl_c_waits_until_all_the_files_are_moved(tmp_path, monkeypatch):
+def test_ctrl_c_waits_until_all_the_files_are_moved(tmp_path, monkeypatch, request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     write(tmp_path, results("old"))
     move = module._move
     monkeypatch.setattr(module, "_move", lambda *paths: (move(*paths), signal.raise_signal(signal.SIGINT)))

@@ -60,7 +60,7 @@ def test_every_variant_is_a_valid_config(name):
     configs = [load_config(experiment.recipe, variant.changes) for variant in experiment.variants]
     for config in configs:
         if method := {"cman": CMAN, "rdcfa": RD_CFA}.get(config.method):
-            method.check(config)
+            method.configure(config, {})
     assert len({config.to_json() for config in configs}) == len(configs)
 
 

@@ -125,5 +125,5 @@ def test_a_raw_file_under_another_name(tmp_path, tags):
 
 
 def test_a_video_is_not_called_damaged(tmp_path):
-    with pytest.raises(UnreadableImage, match=r"a\.mkv.*is a video.*cman_jax"):
+    with pytest.raises(UnreadableImage, match=r"a\.mkv.*is a video.*trained on video"):
         read_image(write_video(tmp_path / "a.mkv", street(0, 2)))

@@ -140,6 +140,7 @@ def test_an_old_checkpoint_that_was_half_deleted_does_no_harm(tmp_path, lost):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["2", "3"]
 
 
+@pytest.mark.slow
 def test_of_two_runs_in_one_workdir_only_one_goes_on(parts_folder, tmp_path):
     rivals = [
         start(PIXELS, parts_folder, tmp_path, f"--config.seed={seed}", "--config.num_epochs=4")

@@ -35,7 +35,7 @@ def test_a_users_own_folder(cli, recipe, parts, tmp_path):
         save(data / f"NG/{i}.png", image)
     for clutter in (".DS_Store", "OK/._1.png", "OK/Thumbs.db", "OK/readme.txt"):
         (data / clutter).write_bytes(b"\0\5\26\7")
-    batches = [] if recipe.config == "inspection" else ["--config.batch_size=4"]
+    batches = [] if recipe.config == "inspection" else ["--config.batch_size=4", "--config.num_epochs=3"]
     assert cli(*recipe.training(data, tmp_path / "run"), *batches) == (0, [])
     assert list(recipe.load(tmp_path / "run/model").classes) == ["caps, é"]
     assert metrics_in(tmp_path / "run")["mean"].keys() == {"recall"}
@@ -83,13 +83,13 @@ def test_masks_in_any_form_give_the_same_metrics(cli, image_run, gears, tmp_path
 def test_evaluate_computes_what_it_can(cli, image_run, gears, tmp_path, removed, keys):
     shutil.rmtree(gears / removed)
     assert cli("evaluate", "--model", image_run / "model", "--data", gears, "--out", tmp_path) == (0, [])
-    assert metrics_in(tmp_path)["mean"].keys() - {"reconstruction_auroc", "density_auroc"} == keys
+    terms = "reconstruction", "density", "patch", "area", "colour", "whole"
+    assert metrics_in(tmp_path)["mean"].keys() - {f"{term}_auroc" for term in terms} == keys
 
 
 def test_a_run_needs_no_test_images(parts_folder, tmp_path):
-    assert (
-        RECIPES["pixel_run"].main(RECIPES["pixel_run"].training(parts_folder / "gear/train", tmp_path)) == 0
-    )
+    recipe = RECIPES["pixel_run"]._replace(changes={"num_epochs": 2})
+    assert recipe.main(recipe.training(parts_folder / "gear/train", tmp_path)) == 0
     assert metrics_in(tmp_path) == {"mean": {}, "classes": {}} and (tmp_path / "report.html").exists()
 
 

@@ -54,6 +54,6 @@ def test_decoding_names_the_file():
 
 @pytest.mark.parametrize("fail", [in_numpy, on_a_gpu, lambda _: read_image(Encoded("a.png", in_numpy))])
 def test_the_server(fail):
-    model = SimpleNamespace(classes=["part"], warm_up=lambda: None, pictures=fail)
+    model = SimpleNamespace(classes=["part"], warm_up=lambda: None, inspect=fail)
     reply = TestClient(application(model)).post("/predict", files={"file": ("a.png", b"")})
     assert reply.status_code == 503 and "a.png: there is not enough memory" in reply.json()["detail"]

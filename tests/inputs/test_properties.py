@@ -69,9 +69,8 @@ def test_many_vectors_are_learnt_without_being_held_at_once(monkeypatch):
     assert all(verdict.anomalous for verdict in model.predict(rows[1000:] + np.eye(6)[5] * 9))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[] if x == "pixel_run" else pytest.mark.slow) for x in RECIPES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RECIPES)
 def test_memory_stays_flat_with_ten_times_the_images(name, tmp_path, monkeypatch):
     """Holding the 270 further images, their maps or their patches would take 50 MB or more."""
     monkeypatch.setattr(coreset, "_POOL_BYTES", 4_000_000)

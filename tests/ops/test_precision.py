@@ -45,6 +45,6 @@ def test_batched_inference_lowers_for_accelerators(any_model, platform, monkeypa
     model = replace(any_model, config=load_config(any_model.config, {"precision": "bfloat16"}))
     extractor, scorer = model.extractor, model.head.scorer("gear")
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    infer = jax.jit(lambda views: devices._batched(scorer, [x.grids for x in extractor(views)]))
+    infer = jax.jit(lambda views: devices.map_batched(scorer, [x.grids for x in extractor(views)]))
     views = jax.ShapeDtypeStruct((3, model.input_spec.height, model.input_spec.width, 3), np.float32)
     assert "bf16" in infer.trace(views).lower(lowering_platforms=(platform,)).as_text()

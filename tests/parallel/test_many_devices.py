@@ -53,7 +53,8 @@ def alike(recipe, folder, expected, images):
     assert thresholds[0] == pytest.approx(thresholds[1], rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["published_run", pytest.param("default_run", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["published_run", "default_run"])
 def test_two_hosts_each_read_their_share_and_resume_to_the_result_of_one(
     request, name, parts_folder, tmp_path
 ):
@@ -85,6 +86,7 @@ def test_two_hosts_train_cman_as_one_does(name, parts_folder, tmp_path):
     alike(recipe, tmp_path / "run/model", recipe.fit(parts_folder), parts_folder / "gear/test")
 
 
+@pytest.mark.slow
 def test_two_hosts_predict_in_order_and_name_a_bad_file(pixel_run, parts_folder, tmp_path):
     recipe, files = RECIPES["pixel_run"], sorted(parts_folder.glob("gear/train/good/*"))
     (tmp_path / "empty.png").touch()
@@ -114,7 +116,8 @@ def test_a_host_that_fails_stops_the_other(parts_folder, published_run, tmp_path
     assert all(statuses) and "another config" in logs[0]
 
 
-@pytest.mark.parametrize("name", ["default_run", pytest.param("published_run", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["default_run", "published_run"])
 def test_fitting_and_prediction_use_every_local_device(request, name, parts_folder, tmp_path):
     recipe, single = RECIPES[name], request.getfixturevalue(name)
     code = """

@@ -25,7 +25,7 @@ def bank():
 
 
 def score(arrays, grids):
-    config = load_config("inspection", {"precision": "float32"})
+    config = load_config("inspection", {"precision": "float32", "descriptor.damping": 0.0})
     head = ClosedFormHead(config, {"a": ClosedFormClass([arrays], np.zeros((1, 1)))})
     return np.array([head.scorer("a")([grid]).ravel() for grid in grids])
 

@@ -168,6 +168,7 @@ def two_epochs(batch_size):
 
 
 @pytest.mark.parametrize("batch_size", [4, 6])
+@pytest.mark.slow
 def test_four_devices_give_the_result_of_one(tmp_path, batch_size):
     code = f"from {__name__} import *; pickle.dump(two_epochs({batch_size}), open(r'{tmp_path}/out', 'wb'))"
     python("-c", code, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
