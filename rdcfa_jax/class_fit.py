@@ -84,5 +84,5 @@ class ClassFit(NamedTuple):
             rate,
             one_part=one_part,
             robust=True,
-            close_outliers=bool(self.close.any()),
+            close_outliers=int(self.close.sum()),
         )

@@ -128,9 +128,8 @@ class Calibration:
     """Whether the images all show the same physical part, and so say nothing about other parts."""
     robust: bool = False
     """Whether the highest scores are doubted, as `threshold_for` describes."""
-    close_outliers: bool = False
-    """Whether images were left out that only just count as outliers. They may be good parts, and then
-    `scores` lack their upper end. So a threshold for a rate gets a small margin."""
+    close_outliers: int = 0
+    """How many parts were left out although they only just count as outliers."""
 
     @classmethod
     def fit(
@@ -141,7 +140,7 @@ class Calibration:
         *,
         one_part: bool = False,
         robust: bool = False,
-        close_outliers: bool = False,
+        close_outliers: int = 0,
     ) -> "Calibration":
         """From the raw scores of at least two good images, each of a different part."""
         scale = float(np.median(scores))
@@ -152,9 +151,14 @@ class Calibration:
         unset = cls(scale, image, pixel, math.nan, math.nan, None, one_part, robust, close_outliers)
         return unset.at_rate(rate)
 
+    def _margin(self, rate: float) -> float:
+        """Close outliers may be good parts. If their like would use up half of the rate, make room."""
+        share = self.close_outliers / (self.close_outliers + len(self.scores))
+        return _MARGIN if share >= rate / 2 else 1
+
     def at_rate(self, rate: float) -> "Calibration":
         check_rate(rate)
-        threshold = _clear_of_ties(self.scores, rate, self.robust) * (_MARGIN if self.close_outliers else 1)
+        threshold = _clear_of_ties(self.scores, rate, self.robust) * self._margin(rate)
         pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate, self.robust))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)
 
@@ -184,7 +188,7 @@ class Calibration:
                 f" ({100 * self.rate:g}% needs {images_needed(self.rate)}, so the threshold is only an "
                 "estimate, and the real rate may be higher or lower)"
             )
-        if self.rate and self.close_outliers:
+        if self.rate and self._margin(self.rate) > 1:
             text += (
                 f". The threshold is {_MARGIN - 1:.0%} higher, because some images that were left out may be "
                 "good parts. If they are defects, remove them and train again"

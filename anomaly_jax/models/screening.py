@@ -26,7 +26,7 @@ class Screening(NamedTuple):
     calibrates: Bool[np.ndarray, " n"]
     """Whether its score counts towards the threshold. Of a group of near-copies, only the worst does."""
     close: Bool[np.ndarray, " n"]
-    """Whether it is an outlier by so little that it may be a good part."""
+    """Whether it is an outlier by so little that it may be a good part. A group counts once."""
 
 
 def _worst_of_each(groups: Int[np.ndarray, " n"], scores: Float[np.ndarray, " n"]) -> np.ndarray:
@@ -66,7 +66,8 @@ def screen(
     [4]
     """
     worst = _worst_of_each(groups, scores)
-    outlier, calibrates = np.zeros(len(scores), bool), np.isin(np.arange(len(scores)), worst)
+    is_worst = np.isin(np.arange(len(scores)), worst)
+    outlier, calibrates = np.zeros(len(scores), bool), is_worst.copy()
     if len(worst) < _FEWEST_GROUPS:
         return Screening(outlier, calibrates, outlier.copy())
     room = math.ceil(_MOST_OUTLIERS * len(worst))
@@ -84,4 +85,4 @@ def screen(
         elif room:
             outlier[groups == groups[image]], calibrates[image] = True, False
             room -= 1
-    return Screening(outlier, calibrates, outlier & np.isin(groups, groups[worst][scores[worst] <= far]))
+    return Screening(outlier, calibrates, outlier & is_worst & (scores <= far))

@@ -94,13 +94,11 @@ def test_a_robust_threshold_keeps_its_rate_and_ignores_a_few_faint_defects(count
     assert np.median(dirty / clean) < 1.06
 
 
-@pytest.mark.parametrize(("odd", "margin"), [(1.3, 1.04), (3.0, 1)])
-def test_only_an_outlier_that_may_be_a_good_part_gives_the_threshold_a_margin(odd, margin):
+@pytest.mark.parametrize(("odd", "margin"), [([1.3] * 3, 1.04), ([1.3], 1), ([3.0] * 3, 1)])
+def test_only_many_outliers_that_may_be_good_parts_give_the_threshold_a_margin(odd, margin):
     good = np.random.default_rng(0).lognormal(0, 0.05, 200)
-    screened = screen(np.append(good, odd), np.arange(201))
-    assert screened.outlier.nonzero()[0].tolist() == [200]
-    plain, actual = (
-        Calibration.fit(good, good, 0.02, close_outliers=x) for x in (False, screened.close.any())
-    )
-    assert actual.at_rate(0.05).threshold == pytest.approx(margin * plain.at_rate(0.05).threshold)
+    screened = screen(np.append(good, odd), np.arange(200 + len(odd)))
+    assert screened.outlier.tolist() == [False] * 200 + [True] * len(odd)
+    actual = Calibration.fit(good, good, 0.02, close_outliers=screened.close.sum())
+    assert actual.threshold == pytest.approx(margin * Calibration.fit(good, good, 0.02).threshold)
     assert ("4% higher" in actual.describe()) == (margin > 1)
