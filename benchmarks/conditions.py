@@ -73,11 +73,13 @@ def _shifted(pixels: np.ndarray) -> np.ndarray:
 
 def _with_crumb(pixels: np.ndarray) -> np.ndarray:
     pixels = pixels.copy()
-    pixels[20:27, 20:27] = 40, 30, 20
+    pixels[20:27, 20:27] = 30
     return pixels
 
 
 def _other_hue(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[-1] == 1:
+        return pixels
     hue, *others = Image.fromarray(pixels).convert("HSV").split()
     return np.asarray(Image.merge("HSV", [hue.point(lambda x: (x + 16) % 256), *others]).convert("RGB"))
 

@@ -23,6 +23,8 @@ from anomaly_jax.ops.resample import linear_matrix, resample
 
 THUMBNAIL_SIDE = 64
 _CLEARLY_MORE = 1.1
+_ENOUGH_IMAGES = 24
+"""Fewer say little about how much a term varies, so its weight shrinks in proportion."""
 
 Values: TypeAlias = Array | np.ndarray
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -187,7 +189,8 @@ class ExtraTerms:
                 for index in np.flatnonzero(calibrates & (folds == fold)):
                     raw[index] = self._maps[name](arrays, descriptions[index]).max()
             centre, deviation = fit_upper_half(raw[calibrates])
-            power = term.settings.weight * base_deviation / deviation
+            weight = term.settings.weight * min(1, calibrates.sum() / _ENOUGH_IMAGES)
+            power = weight * base_deviation / deviation
             gain = np.exp(base_centre - power * centre)
             states[name] = TermState(np.array(gain), np.array(power), term.fit(descriptions[learnt]))
             scores = np.maximum(scores, gain * raw[calibrates] ** power)

@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from anomaly_jax.models.prediction import Prediction
-from anomaly_jax.models.terms import ImageScore, TermInput
+from anomaly_jax.models.terms import ExtraTerms, ImageScore, TermInput
 from rdcfa_jax.closed_form.head import _distances
 from rdcfa_jax.closed_form.state import BankState
 from rdcfa_jax.terms.area import Area
@@ -73,3 +73,12 @@ def test_a_wide_faint_defect_gets_a_region_although_no_pixel_passes_the_threshol
     values[7, 7] = 1.22
     verdict = Prediction(1.5, 1.3, 1.3, "part", (20, 20), values)
     assert [(region.box, region.area) for region in verdict.regions] == [((5, 5, 15, 10), 50)]
+
+
+def test_a_term_that_few_images_calibrate_weighs_less():
+    terms = ExtraTerms("rdcfa_jax.terms", ConfigDict({"terms": {"area": {"weight": 1.0, "patches": 3}}}))
+    for count, expected in [(8, 1 / 3), (48, 1)]:
+        scores, every = np.linspace(1, 2, count), np.ones(count, bool)
+        images = [{"area": np.full((1, 1), score)} for score in scores]
+        states, _ = terms.fit(images, scores, folds=np.arange(count) % 8, learnt=every, calibrates=every)
+        np.testing.assert_allclose(states["area"].power, expected, rtol=1e-4)
