@@ -193,7 +193,10 @@ class ExtraTerms:
             power = weight * base_deviation / deviation
             gain = np.exp(base_centre - power * centre)
             states[name] = TermState(np.array(gain), np.array(power), term.fit(descriptions[learnt]))
-            scores = np.maximum(scores, gain * raw[calibrates] ** power)
+            # A weak term only lifts the low scores to the median. That would hide the spread, from which
+            # the threshold of few images is estimated.
+            if calibrates.sum() >= _ENOUGH_IMAGES:
+                scores = np.maximum(scores, gain * raw[calibrates] ** power)
         return states, scores
 
     def extend(self, states: dict[str, TermState], images: Sequence[Descriptions]) -> dict[str, TermState]:

@@ -22,9 +22,9 @@ def this_folder_holds_terms(monkeypatch):
         monkeypatch.setattr(package, "__path__", [*package.__path__, str(Path(__file__).parent)])
 
 
-def with_tint(recipe):
+def with_tint(recipe, weight=1.0):
     config = load_config(recipe.config, recipe.changes)
-    config.terms = {"tint": {}}
+    config.terms = {"tint": {"weight": weight}}
     return Recipe(recipe.package, config, {})
 
 
@@ -34,7 +34,9 @@ def brighter(image):
 
 @pytest.mark.parametrize("name", ["default_run", "published_run", "pixel_run"])
 def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tmp_path):
-    recipe, good = with_tint(RECIPES[name]), images_of(parts.test, "gear")[0]
+    # The published recipes calibrate on only 6 images here, which divides the weight by 4.
+    weight = 1.0 if name == "default_run" else 4.0
+    recipe, good = with_tint(RECIPES[name], weight), images_of(parts.test, "gear")[0]
     recipe.fit(images_of(parts.train, "gear")).save(tmp_path / "model")
     model, path = recipe.load(tmp_path / "model"), save(tmp_path / "odd.png", brighter(good))
     usual, odd = model.predict([good, path])
