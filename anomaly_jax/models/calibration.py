@@ -61,13 +61,18 @@ def _conformal(ordered: np.ndarray, rate: float) -> float:
     return float(ordered[-max(1, math.floor(rate * (len(ordered) + 1) + 1e-9))])
 
 
+def _interpolated(ordered: np.ndarray, rate: float) -> float:
+    """Like `_conformal`, but between two scores. Rounding the rank up would waste up to half of the rate."""
+    return float(np.quantile(ordered, 1 - rate, method="weibull"))
+
+
 def _ceiling(ordered: np.ndarray, rate: float) -> float:
     """The highest threshold that the main body of the scores can justify. It is the highest of three."""
     fitted = *fit_upper_half(ordered), len(ordered)
     body = ordered[ordered <= max(_prediction_bound(*fitted, rate / 20), np.median(ordered))]
     # Where many images have high scores, those are no mistakes.
     rank = math.floor(min(4 * rate, rate + _MOST_DEFECTS, 0.999) * (len(ordered) + 1) + 1e-9)
-    return max(_prediction_bound(*fitted, rate / 2), _conformal(body, rate), float(ordered[-max(3, rank)]))
+    return max(_prediction_bound(*fitted, rate / 2), _interpolated(body, rate), float(ordered[-max(3, rank)]))
 
 
 def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False) -> float:
@@ -78,12 +83,13 @@ def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False)
 
     Args:
         robust: whether a few of the scores may be those of faint defects, which must not lift it.
+            The rank is then not rounded, either.
 
     >>> threshold_for(range(1, 10), rate=0.2)
     8.0
     """
     ordered = np.sort(np.asarray(scores, np.float64))
-    threshold = _conformal(ordered, rate)
+    threshold = (_interpolated if robust else _conformal)(ordered, rate)
     if len(ordered) < images_needed(rate):
         logs = _logs(ordered)
         threshold = max(threshold, _prediction_bound(logs.mean(), logs.std(ddof=1), len(logs), rate))

@@ -102,3 +102,10 @@ def test_only_many_outliers_that_may_be_good_parts_give_the_threshold_a_margin(o
     actual = Calibration.fit(good, good, 0.02, close_outliers=screened.close.sum())
     assert actual.threshold == pytest.approx(margin * Calibration.fit(good, good, 0.02).threshold)
     assert ("4% higher" in actual.describe()) == (margin > 1)
+
+
+@pytest.mark.parametrize(("count", "rate"), [(30, 0.05), (90, 0.02), (140, 0.02), (38, 0.1)])
+def test_a_robust_threshold_does_not_waste_the_rate_on_rounding_its_rank(count, rate):
+    draws = np.random.default_rng(0).lognormal(0, 0.1, size=(500, count + 500))
+    got = np.mean([(row[count:] > threshold_for(row[:count], rate, robust=True)).mean() for row in draws])
+    assert 0.9 * rate < got < 1.3 * rate
