@@ -10,7 +10,7 @@ from anomaly_jax.config import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("inspection")
-    config.view.size = 224
+    config.view.update(size=224, glance=112)
     config.features.texture.shrink = 1, 1
     config.bank.rows = 4096
     config.background.update(grid=1, margin=1)

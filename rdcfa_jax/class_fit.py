@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from anomaly_jax.data.images import resize_map
-from anomaly_jax.data.tiling import InputSpec, TileLayout
+from anomaly_jax.data.tiling import InputSpec
+from anomaly_jax.data.zoom import Window
 from anomaly_jax.models import maps
 from anomaly_jax.models.calibration import Calibration
 from anomaly_jax.models.terms import Descriptions, ExtraTerms, TermInput, TermState, Values, thumbnail_of
 from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.feature_cache import ImageToRead
 from rdcfa_jax.learned.state import LearnedClass
-from rdcfa_jax.part import PartFinder, find_part
+from rdcfa_jax.part import Part, PartFinder, find_part
 
 MIN_IMAGES = 4
 
@@ -37,13 +38,14 @@ def counted_patches(shape: tuple[int, ...], masks: Sequence[np.ndarray]) -> Floa
 
 
 def part_of(
-    config: ConfigDict, finder: PartFinder | None, grids: Sequence[Values]
-) -> Float[Array, "h w"] | None:
+    config: ConfigDict, finder: PartFinder | None, grids: Sequence[Values], window: Window | None
+) -> Part | None:
     """Where the part is, on the finest grid. None if the whole image counts."""
     if finder is None:
         return None
-    options = config.background
-    return find_part(finder, grids[options.grid], shape=grids[0].shape[:2], margin=options.margin)
+    grid = grids[config.background.grid]
+    areas = window.areas((grid.shape[0], grid.shape[1])) if window else 1.0
+    return find_part(finder, grid, shape=grids[0].shape[:2], margin=config.background.margin, areas=areas)
 
 
 def describe_image(
@@ -52,12 +54,12 @@ def describe_image(
     image: ImageToRead,
     grids: Sequence[Values],
     patch_scores: Float[np.ndarray, "h w"],
-    part: Values | None = None,
+    part: Part | None = None,
 ) -> Descriptions:
     """What the extra terms need to know of a training image, at 16 bits."""
-    [view] = input_spec.cut(image.read(), TileLayout(ignored=image.layout.ignored))
+    [view] = input_spec.cut(image.read(), image.layout.untiled)
     counted = patch_scores * counted_patches(patch_scores.shape, image.layout.masks)
-    described = terms.describe(TermInput(thumbnail_of(view), grids, counted, part))
+    described = terms.describe(TermInput(thumbnail_of(view), grids, counted, *part or ()))
     return {name: np.asarray(value, np.float16) for name, value in described.items()}
 
 
@@ -76,6 +78,8 @@ class ClassFit(NamedTuple):
     levels: Float[np.ndarray, " calibrating"]
     """The levels of the pixels that make those scores."""
     terms: dict[str, TermState] = {}  # noqa: RUF012 (a checkpoint leaves an empty dict out)
+    starts: Float[np.ndarray, "n 2"] | None = None
+    """Where the window over each image's part starts, if the part is enlarged."""
 
     def calibrate(self, rate: float, one_part: bool) -> Calibration:
         return Calibration.fit(

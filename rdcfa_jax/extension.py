@@ -9,7 +9,7 @@ import numpy as np
 from anomaly_jax.data.dataset import Dataset, Sample
 from anomaly_jax.data.dataset_stats import ClassImages, dataset_stats
 from anomaly_jax.data.images import WHITE_16, name_of, read_image
-from anomaly_jax.data.tiling import TileLayout, count_tiles
+from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import ProductClass
 from anomaly_jax.models.detector import Detector
@@ -20,6 +20,7 @@ from anomaly_jax.training.images import record_learnt
 from rdcfa_jax.class_fit import MIN_IMAGES
 from rdcfa_jax.closed_form.fitting import add_images, fit_class
 from rdcfa_jax.features import Extractor
+from rdcfa_jax.framing import tiles_for
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class _Seen(NamedTuple):
 def _is_foreign(model: Detector, extractor: Extractor, sample: Sample, verdict: Prediction) -> bool:
     if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
         return False
-    [features] = extractor(model.input_spec.cut(read_image(sample.image)))
+    [features] = extractor.first_look(model.input_spec.cut(read_image(sample.image)))
     prototypes = model.classes[verdict.class_name].state.prototypes
     lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
     return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
@@ -126,7 +127,7 @@ def _add_class(
     model: Detector, extractor: Extractor, images: ClassImages
 ) -> tuple[ProductClass, list[Sample]]:
     """The new class, and the outliers among its images."""
-    layout = TileLayout(count_tiles(images.size, model.config.view.max_tile))
+    layout = TileLayout(tiles_for(model.config, images.size))
     fit = fit_class(model.config, extractor, model.extra_terms, images, layout)
     rates = (product.calibration.rate for product in model.classes.values())
     calibration = fit.calibrate(next(filter(None, rates), model.config.false_alarm_rate), images.one_part)

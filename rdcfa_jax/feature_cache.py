@@ -1,14 +1,15 @@
 """The features of training images, computed once and kept on disk."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from anomaly_jax.data.feature_store import FeatureStore
-from anomaly_jax.data.tiling import TileLayout
+from anomaly_jax.data.tiling import TileLayout, Tiles
+from anomaly_jax.models.terms import Values
 from anomaly_jax.parallel import devices
 from anomaly_jax.parallel.prefetch import batched, prefetch
 from anomaly_jax.system.progress import progress
@@ -23,29 +24,34 @@ class ImageToRead(NamedTuple):
 
 
 class _Loaded(NamedTuple):
-    whole: np.ndarray
-    pixels: np.ndarray
-    layout: TileLayout
+    tiles: Tiles
+    views: list[np.ndarray]
+    whole: list[np.ndarray]
+    """The image as one plain view, if its embedding is to come from that."""
 
 
-def feature_records(extractor: Extractor, shots: Sequence[ImageToRead]) -> Iterator[list[np.ndarray]]:
+def _stored(grids: Sequence[Values], embedding: Values) -> list[np.ndarray]:
+    return [np.asarray(x, np.float16) for x in (*grids, embedding)]
+
+
+def feature_records(extractor: Extractor, images: Sequence[ImageToRead]) -> Iterator[list[np.ndarray]]:
     """For each image, its grids and then its embedding, at 16 bits."""
+    cut = extractor.input_spec.cut
 
-    def load(shot: ImageToRead) -> _Loaded:
-        pixels = shot.read()
-        # Only a framed image is looked at again, and a batch of large ones could fill the memory.
-        return _Loaded(
-            extractor.input_spec.cut(pixels)[0], np.empty(0) if shot.layout.is_plain else pixels, shot.layout
-        )
+    def load(image: ImageToRead) -> _Loaded:
+        pixels = image.read()
+        is_one_pass = extractor.glances or image.layout.is_plain
+        return _Loaded(image.layout.tiles, cut(pixels, image.layout), [] if is_one_pass else cut(pixels))
 
-    def extract(batch: list[_Loaded]) -> list[list[np.ndarray]]:
-        pairs = zip(extractor(image.whole for image in batch), batch, strict=True)
-        framed = (extractor.framed(whole, image.pixels, image.layout) for whole, image in pairs)
-        return [[np.asarray(x, np.float16) for x in (*grids, embedding)] for grids, embedding in framed]
+    def extract(batch: list[_Loaded]) -> Iterator[list[np.ndarray]]:
+        for tiles, group in groupby(batch, lambda image: image.tiles):
+            some = list(group)
+            wholes = extractor(chain.from_iterable(image.whole for image in some))
+            for image, features in zip(some, extractor.of_tiles([x.views for x in some], tiles), strict=True):
+                yield _stored(features.grids, (next(wholes) if image.whole else features).embedding)
 
-    return chain.from_iterable(
-        devices.map_overlapped(extract, batched(prefetch(load, shots), extractor.batch_size))
-    )
+    batches = batched(prefetch(load, images), extractor.batch_size)
+    return chain.from_iterable(devices.map_overlapped(lambda batch: list(extract(batch)), batches))
 
 
 def cache_features(records: Iterable[list[np.ndarray]], count: int, folder: Path | None) -> FeatureStore:
@@ -55,6 +61,10 @@ def cache_features(records: Iterable[list[np.ndarray]], count: int, folder: Path
     return store
 
 
-def cached(store: FeatureStore, index: int) -> Features:
-    *grids, embedding = (x.astype(np.float32) for x in store[index])
+def features_of(record: Sequence[np.ndarray]) -> Features:
+    *grids, embedding = (x.astype(np.float32) for x in record)
     return Features(grids, embedding)
+
+
+def cached(store: FeatureStore, index: int) -> Features:
+    return features_of(store[index])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from anomaly_jax.backbones import Backbone, Weights
-from anomaly_jax.data.tiling import InputSpec, TileLayout, Tiles
+from anomaly_jax.data.tiling import WHOLE, InputSpec, Tiles
 from anomaly_jax.ops.frozen_convolution import window_slices
 from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.ops.resample import linear_matrix, resample
@@ -93,8 +94,15 @@ def _merge_branches(features: Sequence[Features]) -> Features:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _join_tiles(input_spec: InputSpec, tiles: Tiles, grids: list[Sequence[Array]]) -> list[Array]:
-    return [input_spec.join(level, tiles) for level in zip(*grids, strict=True)]
+def _join_tiles(input_spec: InputSpec, tiles: Tiles, features: list[Features]) -> Features:
+    levels = zip(*(tile.grids for tile in features), strict=True)
+    embedding = jnp.stack([tile.embedding for tile in features]).mean(axis=0)
+    return Features([input_spec.join(level, tiles) for level in levels], embedding)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _resized(view: Float[Array, "h w 3"], height: int, width: int) -> Float[Array, "height width 3"]:
+    return resample(view, linear_matrix(view.shape[0], height), linear_matrix(view.shape[1], width))
 
 
 def _rounded(branches: tuple[Branch, ...], weights: Mapping[str, Weights]) -> dict[str, Weights]:
@@ -113,6 +121,7 @@ class Extractor:
     def __init__(self, config: ConfigDict, input_spec: InputSpec, weights: Mapping[str, Weights]) -> None:
         self.input_spec = input_spec
         self._branches = branches(config)
+        self._glance_side = config.view.get("glance", 0)
         self._weights = devices.per_device(partial(_rounded, self._branches, weights))
         self.batch_size = 1 if jax.default_backend() == "cpu" else 16
 
@@ -151,31 +160,37 @@ class Extractor:
         features, *_ = jax.eval_shape(self._extract_batch, jax.ShapeDtypeStruct(shape, np.float32))
         return [grid.shape[-1] for grid in features.grids]
 
-    def joined(self, whole: Features, tiles: Iterable[Features], layout: TileLayout) -> Features:
-        """Joins the features of an image's tiles.
+    @property
+    def glances(self) -> bool:
+        """Whether the first look at an image is a glance: a cheap pass at a low resolution."""
+        return self._glance_side > 0
+
+    @cached_property
+    def _glancer(self) -> "Extractor":
+        """Runs only the main backbone."""
+        spec, glancer = self.input_spec, copy(self)
+        glancer.input_spec = spec.fit(self._glance_side, [spec.width / spec.height], spec.stride, spec.white)
+        glancer._branches = self._branches[:1]
+        return glancer
+
+    def first_look(self, views: Iterable[np.ndarray | Array]) -> Iterator[Features]:
+        """The features of whole images, by which their class and their part are found."""
+        if not self.glances:
+            return self(views)
+        spec = self._glancer.input_spec
+        return self._glancer(_resized(view, spec.height, spec.width) for view in views)
+
+    def of_tiles(self, images: Sequence[Sequence[np.ndarray | Array]], tiles: Tiles) -> list[Features]:
+        """Computes the features of images that were cut into tiles.
 
         Args:
-            whole: the features of the image as one view. Only their embedding is used.
-            tiles: the features of each tile.
-            layout: how the image was cut into tiles.
+            images: the tiles of each image.
+            tiles: how many rows and columns of them there are.
 
         Returns:
-            Features whose grids cover the whole image.
+            For each image, grids that cover all of it, and the mean of its tiles' embeddings.
         """
-        grids = _join_tiles(self.input_spec, layout.tiles, [tile.grids for tile in tiles])
-        return Features(grids, whole.embedding)
-
-    def framed(self, whole: Features, pixels: np.ndarray, layout: TileLayout) -> Features:
-        """Computes the features of an image with the tiles and the ignore mask of its class.
-
-        Args:
-            whole: the features of the image as one view.
-            pixels: the image.
-            layout: the tiles and the mask.
-
-        Returns:
-            `whole` if there is one tile and no mask, and otherwise the joined features of the tiles.
-        """
-        if layout.is_plain:
-            return whole
-        return self.joined(whole, self(self.input_spec.cut(pixels, layout)), layout)
+        features = self(chain.from_iterable(images))
+        if tiles == WHOLE:
+            return list(features)
+        return [_join_tiles(self.input_spec, tiles, some) for some in batched(features, math.prod(tiles))]

@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar, cast
 
+import jax
 import numpy as np
 from flax import traverse_util
 from jax.tree_util import Partial
@@ -16,11 +17,12 @@ from anomaly_jax.backbones import Weights
 from anomaly_jax.data.ignore_masks import check_together, read_ignore_masks
 from anomaly_jax.data.images import ImageSource
 from anomaly_jax.data.sources import Data, read_dataset
-from anomaly_jax.data.tiling import TileLayout
+from anomaly_jax.data.tiling import WHOLE, TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.export.exportable import ExportableDetector
 from anomaly_jax.models import maps
 from anomaly_jax.models.detector import EncodedImage, ScoringFn
+from anomaly_jax.models.maps import Ignored
 from anomaly_jax.models.prediction import check_min_area, drop_small_regions
 from anomaly_jax.models.state import ArrayTree
 from anomaly_jax.models.terms import ImageScore, TermInput, TermState, Values, thumbnail_of
@@ -33,6 +35,8 @@ from rdcfa_jax.closed_form.head import ClosedFormHead
 from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.extension import extend
 from rdcfa_jax.features import Extractor, Features
+from rdcfa_jax.focus import Focus
+from rdcfa_jax.framing import follow_part, in_the_frame, visible_size
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.learned.state import LearnedClass, LearnedShared
 from rdcfa_jax.part import PartFinder, without_specks
@@ -42,6 +46,7 @@ T = TypeVar("T")
 
 PATCH = "patch"
 """The name of RD-CFA's own term: how far the worst patches are from the memory bank."""
+_MASK_SHAPE = 256, 256
 
 
 class State(NamedTuple):
@@ -51,6 +56,27 @@ class State(NamedTuple):
     """The parameters of each branch of `config.features`."""
     head: LearnedShared | None = None
     """None if each class has a descriptor of its own."""
+
+
+class Framed(NamedTuple):
+    """An image as its class cuts, masks and enlarges it."""
+
+    features: Features
+    view: Float[Values, "h w 3"]
+    """Its first tile."""
+    start: Float[Values, " 2"]
+    """Of the window over its part."""
+
+
+class Encoding(NamedTuple):
+    first_look: Features | None = None
+    """None if there is no class to recognise, and no part to follow."""
+    framed: Framed | None = None
+    """Only if `before_choice` has computed it."""
+
+
+def _views(image: EncodedImage[Encoding], layout: TileLayout) -> Sequence[Values]:
+    return [image.view] if layout.is_plain else image.cut(layout)
 
 
 class Head(Protocol):
@@ -63,7 +89,7 @@ class Head(Protocol):
         """From its grids to how far each patch is from the normal ones of a class."""
 
 
-class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features]):
+class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding]):
     """Recognises an image's class, then compares its patches with that class's memory bank."""
 
     schema = SCHEMA
@@ -103,21 +129,31 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
         padding = 0 if devices.is_traced(items) else self.batch_size - len(items)
         return devices.map_batched(function, items + items[:1] * padding)[: len(items)]
 
-    def encode(self, views: Sequence[Values], *, alone: bool) -> list[Features]:
-        return list(self.extractor(views))
+    def _focus(self, name: str) -> Focus | None:
+        state = self.classes[name].state
+        return state.focus if isinstance(state, ClosedFormClass) else None
 
-    def classify(self, encodings: list[Features]) -> Sequence[int | Values]:
+    def encode(self, views: Sequence[Values], *, alone: bool) -> list[Encoding]:
+        if self.extractor.glances and len(self.classes) == 1 and self._focus(*self.classes) is None:
+            return [Encoding()] * len(views)
+        return [Encoding(features) for features in self.extractor.first_look(views)]
+
+    def classify(self, encodings: list[Encoding]) -> Sequence[int | Values]:
         if len(self.classes) == 1:
             return super().classify(encodings)
-        return self._map(self.head.recogniser(), encodings)
+        return self._map(self.head.recogniser(), [encoding.first_look for encoding in encodings])
 
     def patch_term(
-        self, name: str, patch_scores: Float[Values, "h w"], embedding: Values, ignored: Sequence[np.ndarray]
+        self,
+        name: str,
+        patch_scores: Float[Values, "h w"],
+        embedding: Values,
+        ignored: Sequence[np.ndarray],
+        view: Float[Values, "h w 3"] | None = None,
     ) -> ImageScore:
-        """From the distances of an image's patches to its base score."""
-        scored = maps.scored_map(
-            patch_scores, self.config.map, self.classes[name].calibration.scale, *ignored
-        )
+        """From the distances of an image's patches to its base score. Its map follows the edges in `view`."""
+        scale = self.classes[name].calibration.scale
+        scored = maps.scored_map(patch_scores, self.config.map, scale, *ignored, view=view)
         return ImageScore(scored.score, {PATCH: scored.score}, scored.values, embedding)
 
     @cached_property
@@ -130,37 +166,62 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
 
         return devices.per_device(arrays)
 
-    def _features(self, image: EncodedImage[Features], layout: TileLayout) -> Features:
-        """The features of the image as its class cuts and masks it."""
-        if layout.is_plain:
-            return image.encoding
-        return self.extractor.joined(image.encoding, self.extractor(image.cut(layout)), layout)
+    def _cut(self, name: str, image: EncodedImage[Encoding]) -> tuple[Sequence[Values], Values]:
+        """The views of the image as its class frames it, and where the window over its part starts."""
+        layout, focus, first_look = self.classes[name].layout, self._focus(name), image.encoding.first_look
+        if focus and first_look:
+            layout = follow_part(self.extractor, focus, layout, image.cut, first_look)
+        return _views(image, layout), layout.window.start if layout.window else np.zeros(2, np.float32)
 
-    def _score(
-        self, name: str, images: list[EncodedImage[Features]], mask: np.ndarray | None
-    ) -> list[ImageScore]:
+    def _framed(self, name: str, images: list[EncodedImage[Encoding]]) -> list[Framed]:
+        layout, first_looks = self.classes[name].layout, [image.encoding.first_look for image in images]
+        views, starts = zip(*(self._cut(name, image) for image in images), strict=True)
+        if self.extractor.glances:
+            features = self.extractor.of_tiles(views, layout.tiles)
+        else:
+            features = cast(list[Features], first_looks)
+            if not layout.is_plain:
+                pairs = zip(self.extractor.of_tiles(views, layout.tiles), features, strict=True)
+                features = [Features(tiled.grids, whole.embedding) for tiled, whole in pairs]
+        return [Framed(*each) for each in zip(features, (own[0] for own in views), starts, strict=True)]
+
+    def before_choice(self, index: Values, image: EncodedImage[Encoding]) -> EncodedImage[Encoding]:
+        if not self.extractor.glances or any(own.layout.tiles != WHOLE for own in self.classes.values()):
+            return image
+        [view], start = jax.lax.switch(index, [partial(self._cut, name, image) for name in self.classes])
+        [features] = self.extractor([view])
+        return image._replace(encoding=image.encoding._replace(framed=Framed(features, view, start)))
+
+    def _score_one(
+        self, name: str, image: EncodedImage[Encoding], framed: Framed, patch_scores: Values, mask: Ignored
+    ) -> ImageScore:
         """`mask` ignores more than the class's own mask does."""
-        product, (finder, term_states), results = self.classes[name], self._on_device(name), []
-        layout = product.layout
+        product, focus, (finder, term_states) = self.classes[name], self._focus(name), self._on_device(name)
+        layout = product.layout._replace(window=focus.window(framed.start) if focus else None)
+        grids, embedding = framed.features
+        if mask is not None and layout.window:
+            mask = np.asarray(layout.window.zoomed(mask[..., None].astype("f4"), _MASK_SHAPE))[..., 0] > 0.1
         masks = layout.masks if mask is None else [*layout.masks, mask]
-        features = [self._features(image, layout) for image in images]
-        distances = self._map(self.head.scorer(name), [grids for grids, _ in features])
-        for image, (grids, embedding), patch_scores in zip(images, features, distances, strict=True):
-            if (part := part_of(self.config, finder, grids)) is not None:
-                patch_scores = without_specks(patch_scores, part)
-            scored = self.patch_term(name, patch_scores, embedding, masks)._replace(part=part)
-            if self.extra_terms.names:
-                view = (
-                    image.view if layout.ignored is None else image.cut(TileLayout(ignored=layout.ignored))[0]
-                )
-                counted = counted_patches(patch_scores.shape, masks)
-                seen = TermInput(thumbnail_of(view), grids, patch_scores * counted, part)
-                # What the class's own mask hides was painted over, so the terms have never seen it.
-                counts = None if mask is None else counted_patches(patch_scores.shape, [mask])
-                scale = product.calibration.scale
-                scored = self.extra_terms.combine(scored, term_states, seen, scale=scale, counts=counts)
-            results.append(scored)
-        return results
+        if (part := part_of(self.config, finder, grids, layout.window)) is not None:
+            patch_scores = without_specks(patch_scores, part.counts)
+        view = framed.view if layout.tiles == WHOLE else _views(image, layout.untiled)[0]
+        scored = self.patch_term(name, patch_scores, embedding, masks, view)._replace(
+            part=part.counts if part else None
+        )
+        if self.extra_terms.names:
+            counted = counted_patches(patch_scores.shape, masks)
+            seen = TermInput(thumbnail_of(view), grids, patch_scores * counted, *part or ())
+            # What the class's own mask hides was painted over, so the terms have never seen it.
+            counts = None if mask is None else counted_patches(patch_scores.shape, [mask])
+            scale = product.calibration.scale
+            scored = self.extra_terms.combine(scored, term_states, seen, scale=scale, counts=counts)
+        return in_the_frame(scored, layout)
+
+    def _score(self, name: str, images: list[EncodedImage[Encoding]], mask: Ignored) -> list[ImageScore]:
+        framed = [image.encoding.framed for image in images if image.encoding.framed]
+        framed = framed or self._framed(name, images)
+        distances = self._map(self.head.scorer(name), [own.features.grids for own in framed])
+        return [self._score_one(name, *each, mask) for each in zip(images, framed, distances, strict=True)]
 
     @cached_property
     def _region_levels(self) -> dict[str, float]:
@@ -184,7 +245,7 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
 
     def scoring_fn(
         self, *, ignore_mask: ImageSource | None = None, min_defect_area: float | None = None
-    ) -> ScoringFn[Features]:
+    ) -> ScoringFn[Encoding]:
         """The function that scores encoded images, with the options of `predict`.
 
         Args:
@@ -196,7 +257,7 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
             check_together(name, mask, self.classes[name].layout.ignored)
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
 
-        def score(name: str, images: list[EncodedImage[Features]]) -> list[ImageScore]:
+        def score(name: str, images: list[EncodedImage[Encoding]]) -> list[ImageScore]:
             results = self._score(name, images, given.get(name))
             if not min_area:
                 return results
@@ -206,6 +267,10 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Features])
             ]
 
         return score
+
+    def visible_size(self, name: str, image_size: tuple[int, int]) -> int:
+        """The width in pixels of the smallest defect that it can be expected to find in such images."""
+        return visible_size(self.input_spec, image_size, self.classes[name].layout.tiles, self._focus(name))
 
     def extend(
         self,

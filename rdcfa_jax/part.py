@@ -15,9 +15,7 @@ from jaxtyping import Array, Float
 from anomaly_jax.ops.precision import contract
 from anomaly_jax.ops.resample import linear_matrix, resample
 
-IMAGES = 16
-"""As many good images as `fit_part_finder` needs."""
-
+_IMAGES = 16
 _PROTOTYPES = 8
 _LEAST_SHARE = 0.04
 """A look that less of the border has than this is no background. It may be the part, or its holder."""
@@ -40,6 +38,20 @@ class PartFinder(NamedTuple):
     """1 where the part lay in most good images. That counts always, as the part may be missing there."""
     least_area: Float[np.ndarray, ""]
     """In patches. With less of a part than this, the whole image counts."""
+
+
+class Part(NamedTuple):
+    """What was found in one image."""
+
+    counts: Float[Array, "h w"]
+    """1 on the part, on anything else that is more than a speck, and around those. Elsewhere 0."""
+    share: Float[Array, ""]
+    """Of the frame, that those things cover."""
+
+
+def some_of(count: int) -> list[int]:
+    """The indices of as many of `count` good images as `fit_part_finder` needs."""
+    return np.unique(np.linspace(0, count - 1, _IMAGES).round().astype(int)).tolist()
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -90,29 +102,34 @@ def _enclosed(mask: Float[Array, "h w"]) -> Float[Array, "h w"]:
 
 @partial(jax.jit, static_argnames=("shape", "margin"))
 def find_part(
-    finder: PartFinder, grid: Float[Array, "h w d"], *, shape: tuple[int, int], margin: int
-) -> Float[Array, "H W"]:
-    """1 on the part, on anything else that is more than a speck, and around those. Elsewhere 0.
+    finder: PartFinder,
+    grid: Float[Array, "h w d"],
+    *,
+    shape: tuple[int, int],
+    margin: int,
+    areas: Float[Array, "h w"] | float = 1.0,
+) -> Part:
+    """Finds the part in a grid of features.
 
     Args:
-        shape: of the result.
+        shape: of the map of what counts.
         margin: in patches of `grid`.
+        areas: how much of the frame each patch shows. A loose piece is no speck, even if it was squeezed.
     """
     cosines = contract("hwd,nd->hwn", grid, finder.prototypes).max(axis=-1) * jax.lax.rsqrt(
         (grid**2).sum(axis=-1)
     )
     differs = (1 - cosines > finder.level).astype(jnp.float32)
-    window = (_WINDOW, _WINDOW)
-    part = differs * (
-        jax.lax.reduce_window(differs, 0.0, jax.lax.add, window, (1, 1), "SAME") >= _LEAST_PATCHES
-    )
+    sizes = differs * jnp.maximum(areas, 1)
+    filled = jax.lax.reduce_window(sizes, 0.0, jax.lax.add, (_WINDOW, _WINDOW), (1, 1), "SAME")
+    part = differs * (filled >= _LEAST_PATCHES)
     for _ in range(_GROWTH):
         part = differs * _window_max(part, 3)
-    is_missing = finder.least_area > part.sum()
+    is_missing, share = finder.least_area > part.sum(), (part * areas).mean()
     part = jnp.maximum(part, finder.usual_place)
     part = _window_max(jnp.maximum(_enclosed(part), _enclosed(part.T).T), 2 * margin + 1)
     part = jnp.where(is_missing, 1, part)
-    return resample(part[..., None], *map(linear_matrix, part.shape, shape))[..., 0]
+    return Part(resample(part[..., None], *map(linear_matrix, part.shape, shape))[..., 0], share)
 
 
 @jax.jit

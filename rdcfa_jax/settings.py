@@ -25,12 +25,16 @@ def published() -> ConfigDict:
             "false_alarm_rate": 0.02,
             "ignore_mask": "",  # an image that is white where nothing counts, or a folder of <class>.png
             "min_defect_area": 0.0,  # in the image's own pixels
+            "smallest_defect": 0.0,  # closed form: its width in those pixels sets the tiles, if it is not 0
             "view": {
                 "size": 224,  # the backbone sees about size² pixels at a time
                 "keep_aspect": False,  # in the shape of the training images, rather than a square
                 "max_tile": 0,  # larger images are cut into tiles of about this side; 0 never cuts
                 "jitter": 0.0,  # closed form: also learn from copies shifted by up to this share of a view
                 "light": 0.0,  # and lit by up to this share more or less
+                "turned_views": 0,  # closed form: if the part turns, add turned copies up to this many views
+                "glance": 0,  # closed form: the size of a first pass that finds the class; 0 is a full pass
+                "max_zoom": 1.0,  # closed form, with a glance: how much a small part may be enlarged
             },
             "features": {
                 "main": {
@@ -85,6 +89,8 @@ def published() -> ConfigDict:
                 "sigma": 4.0,  # of the blur, in map pixels
                 "top_pixels": 1,  # the image's score is the mean of this many of the highest
                 "sharpen": 0,  # narrows each peak within a window of this side; the score is unaffected
+                "sharpen_power": 2,  # how much it narrows them
+                "edge_radius": 0,  # before that, the map follows the image's edges over this many map pixels
             },
         }
     )
@@ -100,6 +106,10 @@ _READ_ONLY_BY = {
         [
             "view.jitter",
             "view.light",
+            "view.turned_views",
+            "view.glance",
+            "view.max_zoom",
+            "smallest_defect",
             "descriptor.shrinkage",
             "descriptor.damping",
             "background",
@@ -116,7 +126,7 @@ _CHOICES = {
     "kld_reduction": ("mean", "sum"),
 }
 _POSITIVE = {"size", "pool", "gamma_d", "latent", "gamma_c", "k", "j", "nu", "rho", "batch_size"}
-_POSITIVE |= {"zoom", "top_pixels", "rows", "shrinkage"}
+_POSITIVE |= {"zoom", "top_pixels", "rows", "shrinkage", "sharpen_power"}
 
 
 def _defaults(config: ConfigDict) -> ConfigDict:
@@ -132,6 +142,12 @@ def _check(config: ConfigDict) -> None:
     check_settings(config, _defaults(config), _CHOICES, _POSITIVE)
     check_rate(config.false_alarm_rate)
     require(config.view.size >= 64, "view.size must be at least 64")
+    require(config.view.glance == 0 or config.view.glance >= 64, "view.glance must be 0, or at least 64")
+    require(config.view.max_zoom >= 1, "view.max_zoom must be at least 1")
+    require(
+        config.smallest_defect == 0 or config.smallest_defect >= 3,
+        "smallest_defect must be at least 3 pixels; for smaller defects, take photos with more pixels",
+    )
     require(len(config.get("features", ())) > 0, "features needs at least one branch")
     for name, branch in config.features.items():
         depth = BACKBONES[branch.backbone].network.depth

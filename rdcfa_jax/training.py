@@ -11,7 +11,7 @@ from anomaly_jax.backbones import BACKBONES
 from anomaly_jax.data.feature_store import FeatureStore
 from anomaly_jax.data.ignore_masks import read_ignore_masks
 from anomaly_jax.data.images import name_of, read_image
-from anomaly_jax.data.tiling import InputSpec, TileLayout, count_tiles
+from anomaly_jax.data.tiling import InputSpec, TileLayout
 from anomaly_jax.models.base_model import ProductClass
 from anomaly_jax.models.calibration import images_needed
 from anomaly_jax.models.examples import EXAMPLES, Examples
@@ -28,8 +28,10 @@ from anomaly_jax.training.images import TrainingJob
 from anomaly_jax.training.workdir import CHECKPOINTS
 from rdcfa_jax.class_fit import MIN_IMAGES, ClassFit, describe_image, image_scores
 from rdcfa_jax.closed_form.fitting import fit_class
+from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.feature_cache import ImageToRead, cache_features, cached, feature_records
 from rdcfa_jax.features import Extractor, branches
+from rdcfa_jax.framing import in_the_frame, tiles_for, with_fill
 from rdcfa_jax.learned.fitting import Trainer
 from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.learned.state import LearnedShared
@@ -77,7 +79,7 @@ def _fit_by_gradient(
         for (name, images), state in zip(classes.items(), states, strict=True):
             patch_scores, embeddings = _score_records(head, store, name, records[name])
             unseen, layout = held[name], layouts[name]
-            scores, levels = image_scores(patch_scores, config, layout.ignored)
+            scores, levels = image_scores(patch_scores, config, layout.cleared)
             calibrates, outlier, close = np.zeros((3, len(unseen)), bool)
             outlier[unseen], calibrates[unseen], close[unseen] = screen(scores[unseen], images.groups[unseen])
             descriptions = [
@@ -140,9 +142,19 @@ def _show_learnt(job: TrainingJob, model: Model, name: str, fit: ClassFit) -> No
     images = [found.samples[index].image for index in learnt]
     examples = Examples(job.workdir / EXAMPLES)
     examples.write(product.examples_key, images, fit.embeddings[learnt], model.input_spec.white)
+    focus = fit.state.focus if isinstance(fit.state, ClosedFormClass) else None
     for index, image in zip(learnt, images, strict=True):
         scored = model.patch_term(name, fit.patch_scores[index], fit.embeddings[index], product.layout.masks)
+        window = None if focus is None or fit.starts is None else focus.window(fit.starts[index])
+        scored = in_the_frame(scored, product.layout._replace(window=window))
         job.gallery.add(LEAST_NORMAL, model.verdict(name, scored, name_of(image), found.size), image)
+
+
+def _what_it_sees(model: Model, name: str, size: tuple[int, int]) -> str:
+    text = f"can find defects from about {model.visible_size(name, size)} pixels wide"
+    if model.config.smallest_defect:
+        return text
+    return f"{text}; for smaller ones, give --config.smallest_defect=PIXELS"
 
 
 def train(job: TrainingJob) -> Model:
@@ -152,10 +164,12 @@ def train(job: TrainingJob) -> Model:
     ignored, layouts = read_ignore_masks(config.ignore_mask, images.classes, sizes=images.sizes), {}
     for name, size in images.sizes.items():
         check_min_area(config.min_defect_area, size)
-        layouts[name] = TileLayout(count_tiles(size, config.view.max_tile), ignored.get(name))
+        layouts[name] = TileLayout(tiles_for(config, size), ignored.get(name))
     input_spec = _fit_input_spec(job, layouts)
     backbones = {branch.name: branch.backbone.pretrained(config.weights) for branch in branches(config)}
     extractor, terms = Extractor(config, input_spec, backbones), ExtraTerms(SCHEMA.terms_package, config)
+    if extractor.glances:
+        layouts = {name: with_fill(input_spec, images.classes[name], own) for name, own in layouts.items()}
     if config.descriptor.fit == "gradient":
         head, fits = _fit_by_gradient(job, extractor, terms, layouts)
     else:
@@ -175,4 +189,6 @@ def train(job: TrainingJob) -> Model:
     model = Model(config, input_spec, classes, State(backbones, head), job.run)
     for name, fit in zip(classes, fits, strict=True):
         _show_learnt(job, model, name, fit)
+        if config.descriptor.fit == "closed_form":
+            log.info("%s: %s", name, _what_it_sees(model, name, images.sizes[name]))
     return model

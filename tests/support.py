@@ -17,7 +17,7 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 SMALL_PUBLISHED = {"view.size": 128, "num_epochs": 3, "descriptor.gamma_d": 2}
-SMALL_DEFAULT = {"view.size": 192, "bank.rows": 512}
+SMALL_DEFAULT = {"view.size": 192, "bank.rows": 512, "view.glance": 84, "view.turned_views": 0}
 PIXELS = {"num_epochs": 40}
 FEATURES = {"features.backbone": "dinov2_small_registers", "view.size": 112}
 
@@ -84,6 +84,12 @@ def write_dataset(dataset, root):
 
 def images_of(samples, name=None, anomalous=False):
     return [s.image for s in samples if name in (None, s.class_name) and s.anomalous == anomalous]
+
+
+def spotted(image, top, left, side, value=250):
+    image = image.copy()
+    image[top : top + side, left : left + side] = value
+    return image
 
 
 def scores(model, images, **options):

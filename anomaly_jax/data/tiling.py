@@ -15,6 +15,8 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from anomaly_jax.data.images import resize_image, resize_map
+from anomaly_jax.data.zoom import Window
+from anomaly_jax.parallel.devices import is_traced
 
 Tiles = tuple[int, int]
 """Rows and columns of tiles."""
@@ -23,6 +25,7 @@ WHOLE: Tiles = (1, 1)
 _MARGIN = 2
 """The patches dropped on each side of a seam."""
 _MAX_ASPECT = 4
+_GREY = np.float32(0.5)
 
 
 def count_tiles(size: tuple[int, int], max_tile: int) -> Tiles:
@@ -33,20 +36,33 @@ def count_tiles(size: tuple[int, int], max_tile: int) -> Tiles:
 
 
 class TileLayout(NamedTuple):
-    """How the images of one class are cut into tiles, and which of their areas are ignored."""
+    """How an image is cut into tiles, which of its areas are ignored, and which area is enlarged."""
 
     tiles: Tiles = WHOLE
     ignored: np.ndarray | None = None
-    """A mask over the whole frame."""
+    """A mask over the whole frame. It is painted over."""
+    fill: Float[np.ndarray, " 3"] | None = None
+    """The colour to paint it with, which blends in. Without one it is grey, and its scores are cleared."""
+    window: Window | None = None
+    """This differs from image to image. The other fields are the same for all images of a class."""
+
+    @property
+    def cleared(self) -> np.ndarray | None:
+        """The mask under and next to which no score counts, if there is one."""
+        return self.ignored if self.fill is None else None
 
     @property
     def masks(self) -> list[np.ndarray]:
-        """Its mask, or none."""
-        return [] if self.ignored is None else [self.ignored]
+        """The `cleared` mask, or none."""
+        return [] if self.cleared is None else [self.cleared]
+
+    @property
+    def untiled(self) -> "TileLayout":
+        return self._replace(tiles=WHOLE)
 
     @property
     def is_plain(self) -> bool:
-        return self.tiles == WHOLE and self.ignored is None
+        return self.tiles == WHOLE and self.ignored is None and self.window is None
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,17 @@ class InputSpec:
         height, width = (max(1, round(side * aspect**power / stride)) * stride for power in (-0.5, 0.5))
         return cls(height, width, stride, white)
 
+    def _corners(self, tiles: Tiles) -> tuple[list[int], list[int]]:
+        """The top of each row of tiles, and the left side of each column."""
+        overlap = 2 * _MARGIN * self.stride
+        tops = [row * (self.height - overlap) for row in range(tiles[0])]
+        return tops, [column * (self.width - overlap) for column in range(tiles[1])]
+
+    def canvas(self, tiles: Tiles) -> tuple[int, int]:
+        """The height and width that these tiles cover together."""
+        tops, lefts = self._corners(tiles)
+        return tops[-1] + self.height, lefts[-1] + self.width
+
     def cut(
         self,
         pixels: np.ndarray,
@@ -73,15 +100,16 @@ class InputSpec:
         *,
         resize: Callable[..., Any] = resize_image,
     ) -> list[Float[np.ndarray, "height width 3"]]:
-        """The tiles of a whole image, row by row, with the `ignored` regions painted grey."""
-        tiles, ignored = layout
-        overlap = 2 * _MARGIN * self.stride
-        tops = [row * (self.height - overlap) for row in range(tiles[0])]
-        lefts = [column * (self.width - overlap) for column in range(tiles[1])]
-        canvas = resize(pixels, tops[-1] + self.height, lefts[-1] + self.width, self.white)
-        if ignored is not None:
-            painted = resize_map(ignored, *canvas.shape[:2])[..., None] > 0
-            canvas = canvas * ~painted + np.float32(0.5) * painted
+        """The tiles of a whole image, row by row, with the `ignored` regions painted over."""
+        shape, window = self.canvas(layout.tiles), layout.window
+        canvas = resize(pixels, *(window.enlarged(shape) if window else shape), self.white)
+        if layout.ignored is not None:
+            painted = resize_map(layout.ignored, *canvas.shape[:2])[..., None] > 0
+            canvas = canvas * ~painted + (_GREY if layout.fill is None else layout.fill) * painted
+        if window:
+            canvas = window.zoomed(canvas, shape)
+            canvas = canvas if is_traced(canvas) else np.asarray(canvas)
+        tops, lefts = self._corners(layout.tiles)
         return [canvas[top : top + self.height, left : left + self.width] for top in tops for left in lefts]
 
     def grey_bytes(self, pixels: np.ndarray) -> np.ndarray:

@@ -74,10 +74,9 @@ def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
     cut = partial(model.input_spec.cut, pixels, resize=_resize_image)  # type: ignore[arg-type]
     [resized] = cut()
     [encoding] = model.encode([resized], alone=True)
-    image, score = (
-        EncodedImage(encoding, resized, cut, (pixels.shape[0], pixels.shape[1])),
-        model.scoring_fn(),
-    )
+    [index] = model.classify([encoding])
+    image = EncodedImage(encoding, resized, cut, (pixels.shape[0], pixels.shape[1]))
+    image, score = model.before_choice(jnp.int32(index), image), model.scoring_fn()
 
     def as_class(index: int, name: str) -> tuple[Array, ...]:
         [scored] = score(name, [image])
@@ -86,7 +85,6 @@ def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
         outputs = value, threshold, value > threshold, jnp.int32(index), anomaly_map
         return (*outputs, jnp.stack(list(scored.terms.values()))) if terms else outputs
 
-    [index] = model.classify([encoding])
     return jax.lax.switch(index, [partial(as_class, *entry) for entry in enumerate(model.classes)])
 
 

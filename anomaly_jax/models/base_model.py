@@ -42,14 +42,15 @@ class ProductClass(Generic[ClassState]):
 def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], ArrayTree]:
     """Its entry in the manifest, and its arrays."""
     entry = {"name": name, "tiles": product.layout.tiles, "examples_key": product.examples_key}
-    arrays = to_tree(product.state) | to_tree({"terms": product.terms, "ignored": product.layout.ignored})
+    mask = {"ignored": product.layout.ignored, "fill": product.layout.fill}
+    arrays = to_tree(product.state) | to_tree({"terms": product.terms} | mask)
     return entry | {"grey": product.grey} | asdict(product.calibration), arrays
 
 
 def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) -> ProductClass:
     rows, columns = entry.pop("tiles")
     return ProductClass(
-        layout=TileLayout((rows, columns), arrays.pop("ignored", None)),
+        layout=TileLayout((rows, columns), arrays.pop("ignored", None), arrays.pop("fill", None)),
         terms=from_tree(dict[str, TermState], arrays.pop("terms", {})),
         state=from_tree(state_type, arrays),
         examples_key=entry.pop("examples_key"),

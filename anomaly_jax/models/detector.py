@@ -101,6 +101,13 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
         """The index of each image's class."""
         return [0] * len(encodings)
 
+    def before_choice(self, index: Values, image: EncodedImage[Encoding]) -> EncodedImage[Encoding]:
+        """For an export: does the work that needs the class, but runs the same network for all classes.
+
+        The ONNX file would otherwise hold that network once for each class.
+        """
+        return image
+
     @abstractmethod
     def scoring_fn(self) -> ScoringFn[Encoding]:
         """The function that scores encoded images. A method may add options, which `predict` then takes."""

@@ -48,6 +48,8 @@ class TermInput(NamedTuple):
     """The raw score of each patch, if the method has any."""
     part: Float[Values, "h w"] | None = None
     """1 where the image counts, and 0 on the background. None if all of it counts."""
+    part_share: Float[Values, ""] | float = 1.0
+    """How much of the frame the part covers."""
 
     def part_in(self, cells: int) -> Float[Array, "cells cells 1"]:
         """How much each cell counts. One that lies half on the part counts in full."""
@@ -64,7 +66,7 @@ class Term(ABC):
     """
 
     defaults: ClassVar[Mapping[str, object]] = {}
-    """Its settings, besides the `weight` that every term has."""
+    """Its settings, besides the `weight` and the `handicap` that every term has."""
     has_own_map: ClassVar[bool] = True
     """If not, it judges the base map, and so points at the same places."""
 
@@ -128,7 +130,8 @@ def find_term(package: str, name: str) -> type[Term]:
 
 def term_defaults(package: str, config: ConfigDict) -> dict[str, dict[str, object]]:
     """The settings of each term that the config names."""
-    return {name: {"weight": 1.0, **find_term(package, name).defaults} for name in config.get("terms", ())}
+    common = {"weight": 1.0, "handicap": 0.0}
+    return {name: {**common, **find_term(package, name).defaults} for name in config.get("terms", ())}
 
 
 @jax.jit
@@ -169,6 +172,8 @@ class ExtraTerms:
     ) -> tuple[dict[str, TermState], Float[np.ndarray, " calibrating"]]:
         """Fits each term, and scales it so that it varies over good images as the base score does.
 
+        Its `weight` then multiplies its spread, and its `handicap` lowers it by so many standard deviations.
+
         Args:
             images: the descriptions of the training images.
             base_scores: their raw base scores. Only those of the images that calibrate are read.
@@ -189,9 +194,9 @@ class ExtraTerms:
                 for index in np.flatnonzero(calibrates & (folds == fold)):
                     raw[index] = self._maps[name](arrays, descriptions[index]).max()
             centre, deviation = fit_upper_half(raw[calibrates])
-            weight = term.settings.weight * min(1, calibrates.sum() / _ENOUGH_IMAGES)
-            power = weight * base_deviation / deviation
-            gain = np.exp(base_centre - power * centre)
+            spread = base_deviation * min(1, calibrates.sum() / _ENOUGH_IMAGES)
+            power = term.settings.weight * spread / deviation
+            gain = np.exp(base_centre - term.settings.handicap * spread - power * centre)
             states[name] = TermState(np.array(gain), np.array(power), term.fit(descriptions[learnt]))
             # A weak term only lifts the low scores to the median. That would hide the spread, from which
             # the threshold of few images is estimated.

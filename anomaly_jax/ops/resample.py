@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from anomaly_jax.ops.precision import contract
+
+Values = TypeVar("Values", np.ndarray, Array)
 
 
 def _source_positions(old: int, new: int) -> np.ndarray:
@@ -22,9 +25,11 @@ def linear_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _cubic_kernel(x: np.ndarray, a: float) -> np.ndarray:
-    x = np.abs(x)
-    return np.select([x < 1, x < 2], [((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)])
+def cubic_kernel(x: Values, a: float) -> Values:
+    """Keys' kernel with the parameter `a`, of NumPy or JAX arrays."""
+    x = abs(x)
+    near, far = ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)
+    return near * (x < 1) + far * (x >= 1) * (x < 2)
 
 
 def cubic_matrix(old: int, new: int, antialias: bool) -> Float[np.ndarray, "new old"]:
@@ -33,10 +38,10 @@ def cubic_matrix(old: int, new: int, antialias: bool) -> Float[np.ndarray, "new 
     It follows PyTorch, where `antialias` also changes the kernel and the handling of the edges.
     """
     if antialias:
-        weights = _cubic_kernel((_source_positions(old, new) - np.arange(old)) / max(old / new, 1), a=-0.5)
+        weights = cubic_kernel((_source_positions(old, new) - np.arange(old)) / max(old / new, 1), a=-0.5)
         return weights / weights.sum(axis=1, keepdims=True)
     taps = np.arange(-2, old + 2)
-    return _cubic_kernel(_source_positions(old, new) - taps, a=-0.75) @ np.eye(old)[taps.clip(0, old - 1)]
+    return cubic_kernel(_source_positions(old, new) - taps, a=-0.75) @ np.eye(old)[taps.clip(0, old - 1)]
 
 
 def blur_matrix(size: int, sigma: float) -> Float[np.ndarray, "size size"]:
@@ -56,7 +61,9 @@ def _down_rows(matrix: np.ndarray | Array, grid: Float[Array, "h w c"]) -> Float
 
 
 def resample(
-    grid: Float[Array, "h w c"], rows: Float[np.ndarray, "H h"], columns: Float[np.ndarray, "W w"]
+    grid: Float[Array, "h w c"],
+    rows: Float[np.ndarray | Array, "H h"],
+    columns: Float[np.ndarray | Array, "W w"],
 ) -> Float[Array, "H W c"]:
     """Resizes or blurs a grid.
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from rdcfa_jax.focus import Focus
 from rdcfa_jax.part import PartFinder
 
 
@@ -26,3 +27,5 @@ class ClosedFormClass(NamedTuple):
     """The embeddings by which the class is recognised."""
     part: PartFinder | None = None
     """None if the whole image counts."""
+    focus: Focus | None = None
+    """None if the part is not enlarged."""

@@ -83,7 +83,7 @@ def test_masks_in_any_form_give_the_same_metrics(cli, image_run, gears, tmp_path
 def test_evaluate_computes_what_it_can(cli, image_run, gears, tmp_path, removed, keys):
     shutil.rmtree(gears / removed)
     assert cli("evaluate", "--model", image_run / "model", "--data", gears, "--out", tmp_path) == (0, [])
-    terms = "reconstruction", "density", "patch", "area", "colour", "whole"
+    terms = "reconstruction", "density", "patch", "amount", "area", "colour", "whole"
     assert metrics_in(tmp_path)["mean"].keys() - {f"{term}_auroc" for term in terms} == keys
 
 

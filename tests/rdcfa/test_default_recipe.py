@@ -7,7 +7,7 @@ import pytest
 
 import rdcfa_jax
 from rdcfa_jax.main import main
-from tests.support import SMALL_DEFAULT, images_of, save, scores
+from tests.support import SMALL_DEFAULT, images_of, save, scores, spotted
 
 
 def cloth(seed, height=256, width=256):
@@ -16,12 +16,6 @@ def cloth(seed, height=256, width=256):
     y, x = (np.arange(side, dtype="f4") + random.uniform(0, 40) for side in (height, width))
     weave = 128 + 35 * np.sin(y / 4)[:, None] * np.sin(x / 4)
     return (weave + 4 * random.standard_normal((height, width), "f4")).astype(np.uint8)
-
-
-def spotted(image, top, left, side, value=250):
-    image = image.copy()
-    image[top : top + side, left : left + side] = value
-    return image
 
 
 def found_at(verdict, y, x):

@@ -3,16 +3,19 @@
 import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
+from scipy.stats import norm
 
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.models.terms import ExtraTerms, ImageScore, TermInput
 from rdcfa_jax.closed_form.head import _distances
 from rdcfa_jax.closed_form.state import BankState
+from rdcfa_jax.terms.amount import Amount
 from rdcfa_jax.terms.area import Area
 from rdcfa_jax.terms.whole import Whole
 from tests.support import images_of
 
 NO_THUMBNAIL = np.zeros((64, 64, 3), np.float32)
+AREA = {"weight": 1.0, "handicap": 0.0, "patches": 3}
 
 
 def test_area_is_the_mean_of_the_worst_patches():
@@ -76,9 +79,31 @@ def test_a_wide_faint_defect_gets_a_region_although_no_pixel_passes_the_threshol
 
 
 def test_a_term_that_few_images_calibrate_weighs_less():
-    terms = ExtraTerms("rdcfa_jax.terms", ConfigDict({"terms": {"area": {"weight": 1.0, "patches": 3}}}))
+    terms = ExtraTerms("rdcfa_jax.terms", ConfigDict({"terms": {"area": AREA}}))
     for count, expected in [(8, 1 / 3), (48, 1)]:
         scores, every = np.linspace(1, 2, count), np.ones(count, bool)
         images = [{"area": np.full((1, 1), score)} for score in scores]
         states, _ = terms.fit(images, scores, folds=np.arange(count) % 8, learnt=every, calibrates=every)
         np.testing.assert_allclose(states["area"].power, expected, rtol=1e-4)
+
+
+def test_a_handicap_lowers_a_term_by_standard_deviations_of_the_base_score():
+    terms = ExtraTerms("rdcfa_jax.terms", ConfigDict({"terms": {"area": AREA | {"handicap": 2.0}}}))
+    scores, every = np.exp(0.1 * norm.ppf(np.linspace(0.001, 0.999, 200))), np.ones(200, bool)
+    images = [{"area": np.full((1, 1), score)} for score in scores]
+    states, combined = terms.fit(images, scores, folds=np.arange(200) % 8, learnt=every, calibrates=every)
+    np.testing.assert_allclose(states["area"].gain, np.exp(-0.2), rtol=0.01)
+    np.testing.assert_array_equal(combined, scores)
+
+
+def test_amount_sees_a_missing_part_and_a_second_one_and_no_usual_change():
+    term = Amount(ConfigDict())
+
+    def described(*shares):
+        return np.stack([term.describe(TermInput(NO_THUMBNAIL, part_share=share)) for share in shares])
+
+    arrays = term.fit(described(0.18, 0.2, 0.22))
+    values = [term.anomaly_map(arrays, x).max() for x in described(0.0, 0.15, 0.27, 0.4)]
+    np.testing.assert_allclose(values, [1.5, 1, 1, 0.4 / 0.22 / 1.3], rtol=1e-3)
+    assert term.anomaly_map(term.extend(arrays, described(0.4)), described(0.4)[0]).max() == 1
+    assert term.suits(described(0.2)) and not term.suits(described(1.0))

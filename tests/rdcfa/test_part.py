@@ -21,7 +21,7 @@ def grid(*boxes, seed=0):
 @pytest.fixture(scope="module")
 def found():
     finder = fit_part_finder(np.stack([grid((10, 10, 10, 10), seed=seed) for seed in range(8)]))
-    return lambda *boxes: np.asarray(find_part(finder, grid(*boxes), shape=(32, 32), margin=1)) > 0.5
+    return lambda *boxes: np.asarray(find_part(finder, grid(*boxes), shape=(32, 32), margin=1).counts) > 0.5
 
 
 def test_the_part_is_found_with_its_margin_and_without_a_speck(found):
@@ -67,3 +67,10 @@ def test_a_crumb_beside_a_capsule_passes_unless_the_background_counts(mvtec, cou
     empty, *verdicts = model.predict([np.resize(good[0, :40], good[0].shape), *crumbs])
     assert len(verdicts) > 4 and all(verdict.anomalous == counts for verdict in verdicts)
     assert empty.anomalous and (empty.part is None) == counts
+
+
+def test_a_piece_that_the_zoom_has_squeezed_is_no_speck():
+    finder = fit_part_finder(np.stack([grid((10, 10, 10, 10), seed=seed) for seed in range(8)]))
+    image = grid((10, 10, 10, 10), (2, 28, 1, 2))
+    plain, squeezed = (find_part(finder, image, shape=(32, 32), margin=1, areas=x) for x in (1.0, 3.3))
+    assert (plain.counts[2, 28], squeezed.counts[2, 28]) == (0, 1) and plain.share == 100 / 32**2
