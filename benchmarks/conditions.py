@@ -5,13 +5,10 @@ python -m benchmarks.conditions MVTEC_DIR RUN/model [STUDY ...]
 RUN/model is the default recipe trained on MVTEC_DIR.
 """
 
-import hashlib
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -22,25 +19,11 @@ from anomaly_jax.data.images import read_image
 from anomaly_jax.data.sources import read_dataset
 from anomaly_jax.evaluation.images import evaluate
 from benchmarks.timing import Work, measure
-from rdcfa_jax.features import Extractor, Features
-
-_extract = Extractor.__call__
-_remembered: dict[bytes, Features] = {}
-
-
-def _extract_once(extractor: Extractor, views: Iterable[np.ndarray]) -> Iterator[Features]:
-    """The models here share their backbones, so an image's features are computed once."""
-    for view in views:
-        key = hashlib.sha256(view.tobytes()).digest()
-        if key not in _remembered:
-            _remembered[key] = next(_extract(extractor, [view]))
-        yield _remembered[key]
 
 
 def _fit_and_test(data: Dataset, count: int, **changes: object) -> None:
     train = [sample for samples in by_class(data.train).values() for sample in samples[:count]]
-    with mock.patch.object(Extractor, "__call__", _extract_once):
-        mean = evaluate(rdcfa_jax.fit(Dataset(train), **changes), data.test).mean
+    mean = evaluate(rdcfa_jax.fit(Dataset(train), **changes), data.test).mean
     print(
         f"{count} images a class {changes or ''}:",
         *(f"{k} {100 * v:.1f}" for k, v in mean.items()),
@@ -49,8 +32,7 @@ def _fit_and_test(data: Dataset, count: int, **changes: object) -> None:
 
 
 def few(data: Dataset, _: rdcfa_jax.Model) -> None:
-    for count in (8, 16, 49):
-        _fit_and_test(data, count)
+    _fit_and_test(data, 8)
 
 
 def trained(data: Dataset, _: rdcfa_jax.Model) -> None:

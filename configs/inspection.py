@@ -22,7 +22,7 @@ def get_config() -> ConfigDict:
     config.background.counts = False
     config.terms = dict(
         amount=dict(handicap=2.0),
-        area=dict(weight=1.0),
+        area=dict(weight=0.95),
         colour=dict(weight=1.5, handicap=2.0),
         whole=dict(weight=0.6),
     )

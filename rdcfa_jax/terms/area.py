@@ -10,9 +10,9 @@ from anomaly_jax.models.terms import Arrays, Term, TermInput
 
 
 class Area(Term):
-    """The mean score of the worst dozen patches. The `patch` term looks only at the worst one or two."""
+    """The mean score of the ten worst patches. The `patch` term looks only at the worst one or two."""
 
-    defaults: ClassVar = {"patches": 12}
+    defaults: ClassVar = {"patches": 10}
     has_own_map = False
 
     def describe(self, image: TermInput) -> Float[Array, "1 1"]:
