@@ -14,8 +14,9 @@ from anomaly_jax.config import load_config
 from anomaly_jax.data.tiling import InputSpec
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import ProductClass
-from anomaly_jax.models.calibration import Calibration, best_threshold
+from anomaly_jax.models.calibration import Calibration
 from anomaly_jax.models.prediction import Prediction, check_finite
+from anomaly_jax.models.trade_off import Labelled
 from anomaly_jax.training.run import Task
 from anomaly_jax.training.workdir import CHECKPOINTS
 from cman_jax.core import MIN_SAMPLES, fit_and_score
@@ -87,10 +88,9 @@ class VectorModel(CmanModel):
         """
         return list(self.stream(vectors))
 
-    def fit_thresholds(self, data: ArrayLike) -> dict[str, float]:
-        """Fits the threshold to an array of anomalous vectors."""
-        scores = [verdict.score for verdict in self.stream(data)]
-        return {_NAME: best_threshold(self.classes[_NAME].calibration.scores, scores)}
+    def labelled_scores(self, data: ArrayLike) -> dict[str, Labelled]:
+        """Takes an array of anomalous vectors."""
+        return {_NAME: Labelled(defective=[verdict.score for verdict in self.stream(data)])}
 
 
 def _train(config: ConfigDict, rows: np.ndarray, run: str, workdir: Path | None) -> VectorModel:

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,19 +12,21 @@ from anomaly_jax.data.images import WHITE_16, name_of, read_image
 from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import ProductClass
-from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.report.gallery import ADDED, Gallery
 from anomaly_jax.system.progress import progress
 from anomaly_jax.training.images import record_learnt
 from rdcfa_jax.class_fit import MIN_IMAGES
 from rdcfa_jax.closed_form.fitting import add_images, fit_class
-from rdcfa_jax.features import Extractor
 from rdcfa_jax.framing import tiles_for
+from rdcfa_jax.taught.lesson import Lesson
+
+if TYPE_CHECKING:
+    from rdcfa_jax.model import Model
 
 log = logging.getLogger(__name__)
 
-Model = TypeVar("Model", bound=Detector)
+AnyModel = TypeVar("AnyModel", bound="Model")
 
 _FOREIGN_SHARE = 0.25
 """A false alarm is local. Another product has a map above 1 in more of the image than this."""
@@ -45,30 +47,28 @@ class _Seen(NamedTuple):
     threshold: float
 
 
-def _is_foreign(model: Detector, extractor: Extractor, sample: Sample, verdict: Prediction) -> bool:
+def _is_foreign(model: "Model", sample: Sample, verdict: Prediction) -> bool:
     if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
         return False
-    [features] = extractor.first_look(model.input_spec.cut(read_image(sample.image)))
+    [features] = model.extractor.first_look(model.input_spec.cut(read_image(sample.image)))
     prototypes = model.classes[verdict.class_name].state.prototypes
     lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
     return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
 
 
-def _look_at(
-    model: Detector, extractor: Extractor, samples: list[Sample], gallery: Gallery, named: bool
-) -> list[_Seen]:
+def _look_at(model: "Model", samples: list[Sample], gallery: Gallery, named: bool) -> list[_Seen]:
     seen = []
     verdicts = progress(model.stream([sample.image for sample in samples]), "inspecting", len(samples))
     for index, (sample, verdict) in enumerate(zip(samples, verdicts, strict=True)):
         name = name_of(sample.image) or f"the image at index {index}"
-        foreign = _is_foreign(model, extractor, sample, verdict)
+        foreign = _is_foreign(model, sample, verdict)
         seen.append(_Seen(sample, name, verdict.class_name, foreign, verdict.score, verdict.threshold))
         if not named or sample.class_name in model.classes:
             gallery.add(ADDED, replace(verdict, path=name), sample.image)
     return seen
 
 
-def _check_named(model: Detector, seen: list[_Seen], says_good: bool) -> None:
+def _check_named(model: "Model", seen: list[_Seen], says_good: bool) -> None:
     """A folder's name may be wrong, and a second class of a known product would let its defects pass."""
     for name in {image.sample.class_name for image in seen}:
         own = [image for image in seen if image.sample.class_name == name]
@@ -84,9 +84,9 @@ def _check_named(model: Detector, seen: list[_Seen], says_good: bool) -> None:
             )
 
 
-def _with_classes(model: Detector, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> list[Sample]:
+def _with_classes(model: "Model", dataset: Dataset, gallery: Gallery) -> list[Sample]:
     """Images that come without a class join the ones that they are recognised as."""
-    seen = _look_at(model, extractor, dataset.train, gallery, dataset.named)
+    seen = _look_at(model, dataset.train, gallery, dataset.named)
     new_product = dataset.says_good and all(image.foreign for image in seen)
     if dataset.named or (new_product and seen[0].sample.class_name not in model.classes):
         _check_named(model, seen, dataset.says_good)
@@ -110,32 +110,29 @@ def _with_classes(model: Detector, extractor: Extractor, dataset: Dataset, galle
     return samples
 
 
-def _add_images(
-    model: Detector, extractor: Extractor, product: ProductClass, images: ClassImages
-) -> ProductClass:
+def _add_images(model: "Model", product: ProductClass, images: ClassImages) -> ProductClass:
     config, terms, rate = model.config, model.extra_terms, product.calibration.rate
     product = replace(product, grey=product.grey if images.grey == product.grey else None)
     # More rows only lower a score, so the old threshold keeps its promise. A handful of false alarms is
     # no fair sample of good images, and would raise it.
     if not rate or images.one_part or images.groups.max() < len(product.calibration.scores):
-        return add_images(config, extractor, terms, images, product)
-    fit = fit_class(config, extractor, terms, images, product.layout, known=product.state)
-    return replace(product, state=fit.state, terms=fit.terms, calibration=fit.calibrate(rate, one_part=False))
+        return add_images(config, model.extractor, terms, images, product)
+    fit = fit_class(config, model.extractor, terms, images, product.layout, known=product.state)
+    calibration = fit.calibrate(rate, one_part=False).with_lessons_of(product.calibration)
+    return replace(product, state=fit.state, terms=fit.terms, calibration=calibration)
 
 
-def _add_class(
-    model: Detector, extractor: Extractor, images: ClassImages
-) -> tuple[ProductClass, list[Sample]]:
+def _add_class(model: "Model", images: ClassImages) -> tuple[ProductClass, list[Sample]]:
     """The new class, and the outliers among its images."""
     layout = TileLayout(tiles_for(model.config, images.size))
-    fit = fit_class(model.config, extractor, model.extra_terms, images, layout)
+    fit = fit_class(model.config, model.extractor, model.extra_terms, images, layout)
     rates = (product.calibration.rate for product in model.classes.values())
     calibration = fit.calibrate(next(filter(None, rates), model.config.false_alarm_rate), images.one_part)
     outliers = [images.samples[index] for index in np.flatnonzero(fit.outlier)]
     return ProductClass(calibration, fit.state, fit.terms, layout, grey=images.grey), outliers
 
 
-def extend(model: Model, extractor: Extractor, dataset: Dataset, gallery: Gallery) -> Model:
+def extend(model: AnyModel, dataset: Dataset, gallery: Gallery, *, allow_misses: bool) -> AnyModel:
     """The model with the classes of `dataset` added or enlarged.
 
     Args:
@@ -145,7 +142,7 @@ def extend(model: Model, extractor: Extractor, dataset: Dataset, gallery: Galler
         log.warning(
             "Leaving out %d test images and defects: extend learns only good images", len(dataset.test)
         )
-    found = dataset_stats(_with_classes(model, extractor, dataset, gallery))
+    found = dataset_stats(_with_classes(model, dataset, gallery))
     found.require(MIN_IMAGES, exempt=model.classes)
     white = model.input_spec.white or WHITE_16
     if found.white and found.white < white // 4:
@@ -158,8 +155,12 @@ def extend(model: Model, extractor: Extractor, dataset: Dataset, gallery: Galler
         action = "adding" if name in classes else "a new class of"
         log.info("%s: %s %d images", name, action, len(images.samples))
         if name in classes:
-            classes[name] = _add_images(model, extractor, classes[name], images)
+            classes[name] = _add_images(model, classes[name], images)
+            if classes[name].defect_types:
+                classes[name] = Lesson(model, name).extend(images.samples, classes[name])  # type: ignore[assignment,arg-type]
         else:
-            classes[name], left_out = _add_class(model, extractor, images)
+            classes[name], left_out = _add_class(model, images)
             outliers += left_out
-    return record_learnt(replace(model, classes=classes), found, outliers, gallery)
+    new = record_learnt(replace(model, classes=classes), found, outliers, gallery)
+    added = "; ".join(f"{name}: {len(images.samples)} good images" for name, images in found.classes.items())
+    return model.changed_to(new, "extend", added, allow_misses=allow_misses)

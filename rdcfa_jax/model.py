@@ -15,7 +15,8 @@ from jaxtyping import Float
 
 from anomaly_jax.backbones import Weights
 from anomaly_jax.data.ignore_masks import check_together, read_ignore_masks
-from anomaly_jax.data.images import ImageSource
+from anomaly_jax.data.images import ImageSource, read_image
+from anomaly_jax.data.lessons import LessonData, read_lesson
 from anomaly_jax.data.sources import Data, read_dataset
 from anomaly_jax.data.tiling import WHOLE, TileLayout
 from anomaly_jax.errors import UserError
@@ -26,6 +27,7 @@ from anomaly_jax.models.maps import Ignored
 from anomaly_jax.models.prediction import check_min_area, drop_small_regions
 from anomaly_jax.models.state import ArrayTree
 from anomaly_jax.models.terms import ImageScore, TermInput, TermState, Values, thumbnail_of
+from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.parallel import devices
 from anomaly_jax.report.gallery import Gallery
 from anomaly_jax.report.page import Report
@@ -41,6 +43,9 @@ from rdcfa_jax.learned.head import LearnedHead
 from rdcfa_jax.learned.state import LearnedClass, LearnedShared
 from rdcfa_jax.part import PartFinder, without_specks
 from rdcfa_jax.settings import SCHEMA
+from rdcfa_jax.taught.head import TAUGHT, TaughtTerm, likeliest_types, with_taught_term
+from rdcfa_jax.taught.look import Look
+from rdcfa_jax.taught.teaching import teach
 
 T = TypeVar("T")
 
@@ -107,6 +112,10 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
     @property
     def base_terms(self) -> dict[str, float]:
         return {PATCH: 1.0}
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return (*super().terms, TAUGHT) if self.defect_types else super().terms
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -192,9 +201,9 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         [features] = self.extractor([view])
         return image._replace(encoding=image.encoding._replace(framed=Framed(features, view, start)))
 
-    def _score_one(
+    def _look(
         self, name: str, image: EncodedImage[Encoding], framed: Framed, patch_scores: Values, mask: Ignored
-    ) -> ImageScore:
+    ) -> Look:
         """`mask` ignores more than the class's own mask does."""
         product, focus, (finder, term_states) = self.classes[name], self._focus(name), self._on_device(name)
         layout = product.layout._replace(window=focus.window(framed.start) if focus else None)
@@ -208,20 +217,46 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         scored = self.patch_term(name, patch_scores, embedding, masks, view)._replace(
             part=part.counts if part else None
         )
+        counted, scale = counted_patches(patch_scores.shape, masks), product.calibration.scale
         if self.extra_terms.names:
-            counted = counted_patches(patch_scores.shape, masks)
             seen = TermInput(thumbnail_of(view), grids, patch_scores * counted, *part or ())
             # What the class's own mask hides was painted over, so the terms have never seen it.
             counts = None if mask is None else counted_patches(patch_scores.shape, [mask])
-            scale = product.calibration.scale
             scored = self.extra_terms.combine(scored, term_states, seen, scale=scale, counts=counts)
-        return in_the_frame(scored, layout)
+        counted = counted * part.counts if part else counted
+        return Look(scored, grids, patch_scores / scale, counted, layout, image.size)
 
-    def _score(self, name: str, images: list[EncodedImage[Encoding]], mask: Ignored) -> list[ImageScore]:
+    @cached_property
+    def _taught_terms(self) -> Callable[[str], TaughtTerm | None]:
+        return devices.per_device(lambda name: getattr(self.classes[name].state, "taught", None))
+
+    def finished(self, name: str, look: Look) -> ImageScore:
+        """With the taught term, and lined up with the image's own pixels."""
+        scored, layout = look.scored, look.layout
+        if (term := self._taught_terms(name)) is None:
+            absent = {TAUGHT: np.float32(0)} if self.defect_types else {}
+            return in_the_frame(scored._replace(terms=scored.terms | absent), layout)  # type: ignore[operator]
+        dtype = resolve_precision(self.config.precision)
+        scored, strengths = with_taught_term(scored, term, look.grids, look.counts, dtype)
+        scored = in_the_frame(scored, layout)
+        if layout.window:
+            strengths = [layout.window.restored(strength) for strength in strengths]
+        indices = tuple(map(self.defect_types.index, self.classes[name].defect_types))
+        return scored._replace(type_map=likeliest_types(strengths, indices, scored.drawn_map().shape))
+
+    def _looks(self, name: str, images: list[EncodedImage[Encoding]], mask: Ignored) -> list[Look]:
         framed = [image.encoding.framed for image in images if image.encoding.framed]
         framed = framed or self._framed(name, images)
         distances = self._map(self.head.scorer(name), [own.features.grids for own in framed])
-        return [self._score_one(name, *each, mask) for each in zip(images, framed, distances, strict=True)]
+        return [self._look(name, *each, mask) for each in zip(images, framed, distances, strict=True)]
+
+    def look(self, name: str, source: ImageSource) -> Look:
+        """What the untaught terms of the class of this name make of one image."""
+        pixels = read_image(source)
+        [view] = self.input_spec.cut(pixels)
+        [encoding] = self.encode([view], alone=True)
+        image = EncodedImage(encoding, view, partial(self.input_spec.cut, pixels), pixels.shape[:2])
+        return self._looks(name, [image], None)[0]
 
     @cached_property
     def _region_levels(self) -> dict[str, float]:
@@ -258,7 +293,7 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         min_area = self.config.min_defect_area if min_defect_area is None else min_defect_area
 
         def score(name: str, images: list[EncodedImage[Encoding]]) -> list[ImageScore]:
-            results = self._score(name, images, given.get(name))
+            results = [self.finished(name, look) for look in self._looks(name, images, given.get(name))]
             if not min_area:
                 return results
             pairs = zip(results, images, strict=True)
@@ -272,12 +307,24 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         """The width in pixels of the smallest defect that it can be expected to find in such images."""
         return visible_size(self.input_spec, image_size, self.classes[name].layout.tiles, self._focus(name))
 
+    def _require_closed_form(self, verb: str) -> None:
+        if self.config.descriptor.fit != "closed_form":
+            raise UserError(
+                f"this model cannot be {verb}, because one descriptor was trained for all its classes; "
+                "train it again, with the inspection config"
+            )
+
+    def _write_page(self, file: str | os.PathLike[str] | None, gallery: Gallery, note: str) -> None:
+        if file:
+            Report(self.calibrations, gallery.figures(), ScoreHistogram(), note=note).write_to(Path(file))
+
     def extend(
         self,
         data: Data,
         labels: Iterable[object] | None = None,
         *,
         report: str | os.PathLike[str] | None = None,
+        allow_misses: bool = False,
     ) -> Self:
         """Adds good images or new classes. It does not read the old images.
 
@@ -288,18 +335,41 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
                 recognised as.
             labels: the class of each image in a list. A name that is not known makes a new class.
             report: an HTML file to write, which shows what is now taken for good.
+            allow_misses: whether a taught defect may pass from now on.
 
         Returns:
             A new model. Its other classes are unchanged.
         """
-        if self.config.descriptor.fit != "closed_form":
-            raise UserError(
-                "this model cannot be extended, because one descriptor was trained for all its classes; "
-                "train it again with the new images, or use the inspection config"
-            )
+        self._require_closed_form("extended")
         gallery = Gallery(self.input_spec.white)
-        model = extend(self, self.extractor, read_dataset(data, labels), gallery)
-        if report:
-            note = "If a picture below shows a defect, remove that image, and extend the earlier model again."
-            Report(model.calibrations, gallery.figures(), ScoreHistogram(), note=note).write_to(Path(report))
+        model = extend(self, read_dataset(data, labels), gallery, allow_misses=allow_misses)
+        note = "If a picture below shows a defect, remove that image, and extend the earlier model again."
+        model._write_page(report, gallery, note)
+        return model
+
+    def teach(
+        self, data: LessonData, *, report: str | os.PathLike[str] | None = None, allow_misses: bool = False
+    ) -> Self:
+        """Learns to find defects from a few examples, and to name their type. It keeps what it was taught.
+
+        Args:
+            data: a folder with `[<class>/]good/`, and a folder for each type of defect beside it. Or the
+                images by the name of their type, such as `{"crack": [...], "good": [...]}`.
+            report: an HTML file to write, which shows what was taken for each defect.
+            allow_misses: whether a taught defect may pass.
+
+        Returns:
+            A new model. Its other classes are unchanged.
+        """
+        self._require_closed_form("taught")
+        gallery = Gallery(self.input_spec.white)
+        note = (
+            "If an outline below is not on the defect, give that image a mask or a box, and teach it again."
+        )
+        try:
+            model = teach(self, read_lesson(data), gallery, allow_misses=allow_misses)
+        except UserError:
+            self._write_page(report if gallery.figures() else None, gallery, f"Nothing was taught. {note}")
+            raise
+        model._write_page(report, gallery, note)
         return model

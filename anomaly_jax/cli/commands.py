@@ -29,6 +29,11 @@ from anomaly_jax.training.tensorboard import recording
 
 log = logging.getLogger(__name__)
 
+_PAGES = {
+    "extend": ("added", "the images that the model now treats as good"),
+    "teach": ("taught", "what the model took for each defect"),
+}
+
 
 class Commands(NamedTuple):
     """The functions of a method that the command line calls."""
@@ -93,26 +98,40 @@ def _deploy(model: BaseModel, args: Namespace) -> None:
         model.export(args.out, args.size, args.grey, terms=args.terms)
 
 
-def _extend(model: BaseModel, args: Namespace) -> BaseModel:
+def _learn(model: BaseModel, args: Namespace) -> BaseModel:
+    """Runs `extend` or `teach`."""
+    suffix, shows = _PAGES[args.command]
     # The page contains photos. It is kept outside the model's folder, because users share that folder.
-    page = args.out.resolve().with_name(f"{args.out.resolve().name}-added.html")
+    page = args.out.resolve().with_name(f"{args.out.resolve().name}-{suffix}.html")
     if page.exists() and not has_our_format(page):
         raise UserError(f"{page}: was not written by this program; move it, or choose another --out")
-    extended = model.extend(args.data, report=page)  # type: ignore[attr-defined]
-    log.info("Check %s: it shows the images that the model now treats as good", page)
-    return extended
+    new = getattr(model, args.command)(args.data, report=page, allow_misses=args.allow_misses)
+    log.info("Check %s: it shows %s", page, shows)
+    return new
+
+
+def _threshold(given: list[tuple[str | None, float]] | None) -> float | dict[str, float] | None:
+    """From the values of `--threshold`, each with or without a class."""
+    if not given:
+        return None
+    by_class = {name: value for name, value in given if name is not None}
+    if len(given) > 1 and len(by_class) < len(given):
+        raise UserError("give --threshold T once, or --threshold CLASS=T once for each class")
+    return by_class or given[0][1]
 
 
 def _save_changed_model(model: BaseModel, args: Namespace) -> None:
     check_vacant(args.out, args.overwrite)
-    if args.command == "extend":
-        model = _extend(model, args)
-    else:
+    if args.command == "calibrate":
+        options = "false_alarm_rate", "data", "class_name", "max_false_alarms", "min_recall", "allow_misses"
         model = model.calibrate(
-            false_alarm_rate=args.false_alarm_rate, threshold=args.threshold, data=args.data
+            threshold=_threshold(args.threshold), **{x: getattr(args, x) for x in options}
         )
+    else:
+        model = _learn(model, args)
     model.save(args.out, args.overwrite)
-    log.info("%s", "\n".join([*model.describe(), f"Wrote {args.out}"]))
+    wrote = f"Wrote {args.out}: the model {model.id}, made from {model.history[-1].parent}"
+    log.info("%s", "\n".join([*model.describe(), wrote]))
 
 
 def execute(commands: Commands, args: Namespace) -> list[str]:
@@ -126,7 +145,7 @@ def execute(commands: Commands, args: Namespace) -> list[str]:
     if args.command in ("export", "serve"):
         _deploy(model, args)
         return []
-    if args.command in ("calibrate", "extend"):
+    if args.command in ("calibrate", "extend", "teach"):
         _save_changed_model(model, args)
         return []
     if not isinstance(model, Detector | VideoDetector):

@@ -32,7 +32,8 @@ _HELP = {
     ),
     "calibrate": (
         "save the model with other thresholds",
-        "The scores do not change. A higher false-alarm rate, or a lower threshold, finds more defects.",
+        "The scores do not change. A higher false-alarm rate, or a lower threshold, finds more defects. "
+        "With --data, it prints the false alarms and the recall of several thresholds.",
         "--false-alarm-rate 0.05 --out RUN/strict",
     ),
     "extend": (
@@ -40,6 +41,12 @@ _HELP = {
         "Use it on the images that raised false alarms. It does not need the old images, and it does not "
         "change the other classes.",
         "--data false_alarms/ --out RUN/model-2",
+    ),
+    "teach": (
+        "learn a missed defect from a few examples",
+        "The model then finds defects like those, names their type, and still finds the others. Masks, and "
+        "LabelMe or COCO files, are used if there are any. It does not need the images of earlier lessons.",
+        "--data rejects/ --out RUN/model-2",
     ),
     "export": (
         "write an image model as one ONNX file",
@@ -79,6 +86,14 @@ def _size(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"([1-9]\d*)[xX×]([1-9]\d*)", text)):
         raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
     return int(found[2]), int(found[1])
+
+
+def _class_threshold(text: str) -> tuple[str | None, float]:
+    name, equals, number = text.rpartition("=")
+    try:
+        return name if equals else None, float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, or CLASS=NUMBER, not {text!r}") from None
 
 
 def _add_hosts(parser: argparse.ArgumentParser, **options: str) -> None:
@@ -134,20 +149,36 @@ def _add_commands(parser: Parser, program: Program) -> None:
     for shared in (predict, evaluate):
         _add_hosts(shared, argument_default=argparse.SUPPRESS)
 
-    how = add_command("calibrate", *new_model).add_mutually_exclusive_group(required=True)
+    calibrate = add_command("calibrate", *new_model)
+    how = calibrate.add_mutually_exclusive_group(required=True)
     how.add_argument(
         "--false-alarm-rate", metavar="R", type=float, help="the share of good images that may raise an alarm"
     )
     how.add_argument(
         "--threshold",
-        metavar="T",
-        type=float,
-        help="one threshold for all classes; a typical good image scores 1",
+        metavar="[CLASS=]T",
+        type=_class_threshold,
+        action="append",
+        help="a threshold; a typical good image scores 1. With CLASS=, you can give one for each class",
     )
     how.add_argument("--data", metavar="DIR", help="labelled defects to fit the thresholds to")
+    calibrate.add_argument("--class", dest="class_name", metavar="NAME", help="change only this class")
+    calibrate.add_argument(
+        "--max-false-alarms", metavar="R", type=float, help="with --data: find the most at up to this rate"
+    )
+    calibrate.add_argument(
+        "--min-recall", metavar="R", type=float, help="with --data: find at least this share of the defects"
+    )
 
+    changing = [calibrate]
     if program.by_patches:
-        add_command("extend", *new_model).add_argument("--data", metavar="DIR", required=True, help=_DATA)
+        for name, data in (("extend", _DATA), ("teach", "DIR/[<class>/]good/, and <defect type>/ beside it")):
+            changing.append(add_command(name, *new_model))
+            changing[-1].add_argument("--data", metavar="DIR", required=True, help=data)
+    for shared in changing:
+        shared.add_argument(
+            "--allow-misses", action="store_true", help="accept that a taught defect then passes as good"
+        )
 
     export = add_command("export", "the file to write, such as model.onnx", "replace that file")
     export.add_argument(

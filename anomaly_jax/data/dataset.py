@@ -21,12 +21,24 @@ class Sample:
     anomalous: bool = False
     masks: tuple[ImageSource, ...] = ()
     """Each mask marks some of the image's defects."""
+    defect_type: str = ""
+    """Of a defective image, if it is known."""
 
-    def read_mask(self) -> np.ndarray:
-        """Returns the union of the masks. There must be at least one."""
+    def read_mask(self, image_size: tuple[int, ...] | None = None) -> np.ndarray:
+        """Returns the union of the masks. There must be at least one.
+
+        Args:
+            image_size: the height and width of the image, whose proportions the masks must have.
+        """
         first, *others = map(read_mask, self.masks)
         if any(other.shape != first.shape for other in others):
             raise UnreadableImage(f"{name_of(self.masks[0])}: the masks of this image differ in size")
+        if (
+            image_size
+            and abs(np.log(first.shape[0] * image_size[1] / (first.shape[1] * image_size[0]))) > 0.05
+        ):
+            mask_name = name_of(self.masks[0]) or f"the mask of {name_of(self.image) or 'an image'}"
+            raise UnreadableImage(f"{mask_name}: has the shape {first.shape}, but its image has {image_size}")
         return np.any([first, *others], axis=0)
 
 

@@ -30,6 +30,7 @@ def _packed(result: Result | str) -> list[object] | str:
     verdict = result.verdict
     plain = {field.name: getattr(verdict, field.name) for field in fields(verdict)}
     plain |= {"size": list(verdict.size), "map_source": verdict.coarse_map, "path": None}
+    plain["type_names"] = list(verdict.type_names)
     return [plain | {"nearest_normal": verdict.nearest_normal and str(verdict.nearest_normal)}, result.extra]
 
 

@@ -23,12 +23,7 @@ def _truth(sample: Sample, size: tuple[int, int]) -> np.ndarray | None:
     shape = metrics.MAP_SIDE, metrics.MAP_SIDE
     if not sample.masks:
         return None if sample.anomalous else np.zeros(shape, bool)
-    mask = sample.read_mask()
-    if abs(np.log(mask.shape[0] * size[1] / (mask.shape[1] * size[0]))) > 0.05:
-        raise UnreadableImage(
-            f"{name_of(sample.masks[0]) or 'a mask'}: has the shape {mask.shape}, but its image has {size}"
-        )
-    return resize_map(mask, *shape) > 0.5
+    return resize_map(sample.read_mask(size), *shape) > 0.5
 
 
 def _pixel_pair(sample: Sample, verdict: Prediction) -> list[np.ndarray] | str | None:
@@ -67,15 +62,20 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
 
     def examine(index: int, pixels: np.ndarray, verdict: Prediction) -> list[Any]:
         pair = _pixel_pair(samples[index], verdict) if masked else None
-        return [model.has_learnt(pixel_digest(pixels)), pair]
+        digest = pixel_digest(pixels)
+        return [model.has_learnt(digest), model.was_taught(digest), pair]
 
     pixels, warnings, rows, learnt, is_low = metrics.PixelMetrics(), InputWarnings(), [], [], []
+    taught = 0
     results = batch_predict(model, [sample.image for sample in samples], examine)
     for found, sample in zip(progress(results, f"testing {name}", len(samples)), samples, strict=True):
         if isinstance(found, str):
             result.errors.append(found)
             continue
-        verdict, (was_learnt, pair) = found
+        verdict, (was_learnt, was_taught, pair) = found
+        if was_taught:
+            taught += 1
+            continue
         if was_learnt:
             learnt.append(sample)
             if not sample.anomalous:
@@ -91,6 +91,8 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
         truth = pair[1] if isinstance(pair, list) else None
         result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
     _note_learnt(name, learnt, result)
+    if taught:
+        result.note(f"{name}: {taught} defects were taught, so they are left out of the metrics")
     _note_low_scores(name, is_low, result)
     for text in warnings.summary():
         result.note(text)

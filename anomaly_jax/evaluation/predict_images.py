@@ -39,7 +39,7 @@ COLUMNS = "path", "class", "score", "threshold", "anomalous", "regions", "neares
 def _write(model: Detector, results: Iterable[Result[list[str]] | str], staging: Staging) -> list[str]:
     gallery, histogram, errors = Gallery(model.input_spec.white), ScoreHistogram(), []
     warnings = InputWarnings()
-    with table(staging.folder / PREDICTIONS, (*COLUMNS, *model.terms, "warning")) as add_row:
+    with table(staging.folder / PREDICTIONS, (*COLUMNS, *model.terms, "warning", "defect_type")) as add_row:
         for result in results:
             if isinstance(result, str):
                 errors.append(result)
@@ -47,7 +47,9 @@ def _write(model: Detector, results: Iterable[Result[list[str]] | str], staging:
             verdict, (regions, *pictures) = result
             names = path_cell(verdict.path), text_cell(verdict.class_name)
             cells = *verdict_cells(verdict), regions, verdict.nearest_normal, *pictures
-            add_row([*names, *cells, *verdict.terms.values(), verdict.warning])
+            add_row(
+                [*names, *cells, *verdict.terms.values(), verdict.warning, text_cell(verdict.defect_type)]
+            )
             warnings.add(verdict)
             gallery.add(ANOMALOUS if verdict.anomalous else NEAR, verdict, str(verdict.path))
             histogram.add(verdict.class_name, verdict.score, verdict.anomalous)

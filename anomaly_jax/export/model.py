@@ -19,6 +19,7 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.export.graph import Graph, declared
 from anomaly_jax.export.operators import OPSET, onnx
 from anomaly_jax.models.detector import Detector, EncodedImage
+from anomaly_jax.models.terms import ImageScore
 from anomaly_jax.ops.precision import contract
 from anomaly_jax.ops.resample import cubic_matrix, linear_matrix
 from anomaly_jax.system.extras import import_extra
@@ -30,6 +31,8 @@ INPUT = "image"
 OUTPUTS = "score", "threshold", "anomalous", "class_index", "anomaly_map"
 TOLERANCE = 0.01
 """The largest relative difference between the exported score and the model's score."""
+_TYPE_OUTPUTS = "defect_type", "type_map"
+_TYPE_CELLS = 64
 _IR_VERSION = 8
 _Product = Callable[[Array, np.ndarray], Array]
 
@@ -69,6 +72,18 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
     return jnp.broadcast_to(planes.transpose(1, 2, 0), (height, width, 3))
 
 
+def _types(scored: ImageScore, anomalous: Array) -> tuple[Array, Array]:
+    """The type at the peak of the map, and the type in each of 64×64 cells. Each is -1 if it is unknown."""
+    coarse = jnp.asarray(scored.drawn_map())
+    if scored.type_map is None:
+        return jnp.int32(-1), jnp.full((_TYPE_CELLS,) * 2, -1, jnp.int32)
+    types = jnp.where(anomalous, scored.type_map, -1)
+    centres = (np.arange(_TYPE_CELLS) + 0.5) / _TYPE_CELLS
+    rows, columns = (np.eye(side, dtype=np.float32)[(centres * side).astype(int)] for side in coarse.shape)
+    cells = _scaled(types[None].astype(jnp.float32), rows, columns)[0].astype(jnp.int32)
+    return jnp.where(coarse == coarse.max(), types, -1).max(), cells
+
+
 def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
     """The outputs, from the same steps that `predict` runs. Only the class that is recognised is scored."""
     cut = partial(model.input_spec.cut, pixels, resize=_resize_image)  # type: ignore[arg-type]
@@ -83,14 +98,16 @@ def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
         value, threshold = jnp.float32(scored.score), jnp.float32(model.calibrations[name].threshold)
         anomaly_map = _bilinear(jnp.asarray(scored.drawn_map())[None], *image.size)[0]
         outputs = value, threshold, value > threshold, jnp.int32(index), anomaly_map
-        return (*outputs, jnp.stack(list(scored.terms.values()))) if terms else outputs
+        values = [jnp.stack(list(scored.terms.values()))] if terms else []
+        return (*outputs, *values, *(_types(scored, value > threshold) if model.defect_types else ()))
 
     return jax.lax.switch(index, [partial(as_class, *entry) for entry in enumerate(model.classes)])
 
 
 def _translate(model: Detector, probe: np.ndarray, terms: bool) -> bytes:
     traced = jax.make_jaxpr(partial(_verdict, model, terms))(probe)
-    graph, names = Graph(), (*OUTPUTS, "terms") if terms else OUTPUTS
+    graph = Graph()
+    names = (*OUTPUTS, *(["terms"] if terms else ()), *(_TYPE_OUTPUTS if model.defect_types else ()))
     finished = graph.finish([declared(INPUT, probe)], graph.run(traced, [INPUT]), names, traced.out_avals)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     proto = onnx.helper.make_model(
@@ -98,6 +115,7 @@ def _translate(model: Detector, probe: np.ndarray, terms: bool) -> bytes:
     )
     pixel_thresholds = [calibration.pixel_threshold for calibration in model.calibrations.values()]
     facts = {"classes": list(model.classes), "pixel_thresholds": pixel_thresholds, "terms": model.terms}
+    facts |= {"defect_types": model.defect_types, "model_id": model.id}
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
     return proto.SerializeToString()
 

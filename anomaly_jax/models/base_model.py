@@ -1,7 +1,9 @@
 """What every trained model does, whatever it looks at: calibrate, save and load."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +19,12 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.models import saved_model
 from anomaly_jax.models.calibration import Calibration
 from anomaly_jax.models.examples import EXAMPLES, Examples
+from anomaly_jax.models.history import Change, next_change, trained
 from anomaly_jax.models.state import ArrayTree, from_tree, to_tree
 from anomaly_jax.models.terms import ExtraTerms, TermState
+from anomaly_jax.models.trade_off import Labelled, before_and_after, best_threshold, trade_off_table
+
+log = logging.getLogger(__name__)
 
 State = TypeVar("State")
 ClassState = TypeVar("ClassState")
@@ -37,6 +43,8 @@ class ProductClass(Generic[ClassState]):
     examples_key: str = ""
     grey: bool | None = None
     """Whether its training images were grey. None if that is unknown, or if only some were."""
+    defect_types: tuple[str, ...] = ()
+    """The types of defect that it was taught."""
 
 
 def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], ArrayTree]:
@@ -44,7 +52,9 @@ def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], A
     entry = {"name": name, "tiles": product.layout.tiles, "examples_key": product.examples_key}
     mask = {"ignored": product.layout.ignored, "fill": product.layout.fill}
     arrays = to_tree(product.state) | to_tree({"terms": product.terms} | mask)
-    return entry | {"grey": product.grey} | asdict(product.calibration), arrays
+    return entry | {"grey": product.grey, "defect_types": product.defect_types} | asdict(
+        product.calibration
+    ), arrays
 
 
 def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) -> ProductClass:
@@ -55,6 +65,7 @@ def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) ->
         state=from_tree(state_type, arrays),
         examples_key=entry.pop("examples_key"),
         grey=entry.pop("grey", None),
+        defect_types=tuple(entry.pop("defect_types", ())),
         calibration=Calibration(**entry),
     )
 
@@ -83,6 +94,10 @@ class BaseModel(ABC, Generic[State, ClassState]):
     """The usual height and width of the training images."""
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The `short_digests` of the images or videos that it has learnt, so that a test can leave them out."""
+    taught_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The same for the defects that it was taught."""
+    changes: tuple[Change, ...] = ()
+    """Its `history`. A model that was just trained needs none."""
 
     def __repr__(self) -> str:
         return f"<{self.schema.method} model of {', '.join(self.classes)}>"
@@ -109,38 +124,140 @@ class BaseModel(ABC, Generic[State, ClassState]):
     def calibrations(self) -> dict[str, Calibration]:
         return {name: product.calibration for name, product in self.classes.items()}
 
+    @property
+    def history(self) -> tuple[Change, ...]:
+        """Its training, and each `extend`, `teach` and `calibrate` since."""
+        return self.changes or (trained(self.run),)
+
+    @property
+    def id(self) -> str:
+        """Twelve digits that differ after every change."""
+        return self.history[-1].id
+
+    @property
+    def defect_types(self) -> list[str]:
+        """The types of defect that any class was taught, in alphabetical order."""
+        return sorted({name for product in self.classes.values() for name in product.defect_types})
+
+    def was_taught(self, digest: bytes) -> bool:
+        """Whether the image with this SHA-256 of its pixels was taught as a defect."""
+        return bool(short_digests([digest])[0] in self.taught_on)
+
     def has_learnt(self, digest: bytes) -> bool:
         """Whether the image or video with this SHA-256 of its pixels was among the training data."""
         return bool(short_digests([digest])[0] in self.trained_on)
 
     @abstractmethod
-    def fit_thresholds(self, data: Any) -> dict[str, float]:
-        """The thresholds that best tell labelled data apart, by class."""
+    def labelled_scores(self, data: Any) -> dict[str, Labelled]:
+        """By class, the scores of those labelled inputs that it has not learnt. Some must be defective."""
+
+    def changed_to(
+        self,
+        new: Self,
+        action: str,
+        added: str,
+        *,
+        allow_misses: bool,
+        before: Mapping[str, Calibration] | None = None,
+        measured: Mapping[str, Labelled] | None = None,
+    ) -> Self:
+        """Logs what a change does, checks that no taught defect passes by it, and adds it to the history.
+
+        Args:
+            new: this model after the change.
+            added: what the change added or set.
+            before: its calibrations to compare with, if more is now known of them.
+            measured: by class, more scores to estimate from.
+
+        Returns:
+            `new`, with its own id.
+        """
+        changed = {name: own for name, own in new.classes.items() if own is not self.classes.get(name)}
+        for name, product in changed.items():
+            old, after = (before or self.calibrations).get(name), product.calibration
+            log.info("%s: %s", name, before_and_after(old, after, (measured or {}).get(name, Labelled())))
+            known = self.calibrations[name].passing_examples if name in self.classes else 0
+            if after.passing_examples > known and not allow_misses:
+                raise UserError(
+                    f"after this {action}, {after.passing_examples} of the {len(after.example_scores)} "
+                    f"taught defects of '{name}' would pass as good, so nothing was changed. To accept that, "
+                    "pass --allow-misses"
+                )
+        content = [
+            new.trained_on.tolist(),
+            new.taught_on.tolist(),
+            [asdict(product.calibration) for product in changed.values()],
+        ]
+        return replace(new, changes=(*self.history, next_change(self.id, action, added, content)))
+
+    def _fitted_thresholds(
+        self, measured: Mapping[str, Labelled], names: list[str], **limits: float | None
+    ) -> dict[str, float]:
+        thresholds = {}
+        for name in names:
+            if not measured.get(name, Labelled()).defective:
+                log.warning("%s: keeps its threshold, as none of the defects is of this class", name)
+                continue
+            scores = measured[name].with_known(self.calibrations[name])
+            thresholds[name] = best_threshold(scores, **limits)
+            log.info("%s:\n%s", name, trade_off_table(scores, thresholds[name]))
+        if not thresholds:
+            raise UserError(f"none of the defects is of the class {' or '.join(map(repr, names))}")
+        return thresholds
 
     def calibrate(
-        self, *, false_alarm_rate: float | None = None, threshold: float | None = None, data: object = None
+        self,
+        *,
+        false_alarm_rate: float | None = None,
+        threshold: float | Mapping[str, float] | None = None,
+        data: object = None,
+        class_name: str | None = None,
+        max_false_alarms: float | None = None,
+        min_recall: float | None = None,
+        allow_misses: bool = False,
     ) -> Self:
         """Chooses other thresholds, in one of three ways.
 
         Args:
             false_alarm_rate: the share of good images that may raise an alarm.
-            threshold: one threshold for every class; 1 is a typical good image.
+            threshold: one threshold, or one for each of some classes; 1 is a typical good image.
             data: labelled defects, and optionally good images, which the thresholds should tell apart.
+            class_name: the only class to change. By default, all are changed.
+            max_false_alarms: with `data`, the highest false-alarm rate to accept.
+            min_recall: with `data`, the share of the defects that must be found.
+            allow_misses: whether a taught defect may pass from now on.
 
         Returns:
             A new model that gives the same scores.
         """
         if [false_alarm_rate is None, threshold is None, data is None].count(False) != 1:
             raise UserError("give exactly one of a false-alarm rate, a threshold and labelled data")
-        new = self.calibrations
+        if data is None and (max_false_alarms is not None or min_recall is not None):
+            raise UserError("a limit on the false alarms or the recall needs labelled data (--data)")
+        if class_name is not None and isinstance(threshold, Mapping):
+            raise UserError("name the class either with its threshold or with --class, not both")
+        old, measured = self.calibrations, {}
+        names = list(old) if class_name is None else [class_name]
+        self.check_classes([*names, *(threshold if isinstance(threshold, Mapping) else ())])
         if false_alarm_rate is not None:
-            new = {name: old.at_rate(false_alarm_rate) for name, old in new.items()}
-        elif threshold is not None:
-            new = {name: old.at_threshold(float(threshold)) for name, old in new.items()}
+            new = {name: old[name].at_rate(false_alarm_rate) for name in names}
         else:
-            new |= {name: new[name].at_threshold(value) for name, value in self.fit_thresholds(data).items()}
-        classes = {name: replace(product, calibration=new[name]) for name, product in self.classes.items()}
-        return replace(self, classes=classes)
+            if threshold is None:
+                measured = self.labelled_scores(data)
+                threshold = self._fitted_thresholds(
+                    measured, names, max_false_alarms=max_false_alarms, min_recall=min_recall
+                )
+            chosen = threshold if isinstance(threshold, Mapping) else dict.fromkeys(names, threshold)
+            new = {name: old[name].at_threshold(float(value)) for name, value in chosen.items()}
+        classes = {name: replace(self.classes[name], calibration=own) for name, own in new.items()}
+        added = "; ".join(f"{name}: threshold {own.threshold:.3f}" for name, own in new.items())
+        model = replace(self, classes=self.classes | classes)
+        return self.changed_to(model, "calibrate", added, allow_misses=allow_misses, measured=measured)
+
+    def check_classes(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.classes:
+                raise UserError(f"'{name}' is not a class of this model; it has {', '.join(self.classes)}")
 
     def describe(self) -> list[str]:
         """A line for each class, with its threshold and the false-alarm rate that its images support."""
@@ -157,12 +274,14 @@ class BaseModel(ABC, Generic[State, ClassState]):
         description = {
             "method": self.schema.method,
             "run": self.run,
+            "history": [change._asdict() for change in self.history],
             "config": self.config.to_dict(),
             "view": asdict(self.input_spec),
             "image_size": self.image_size,
             "classes": entries,
         }
-        stored = to_tree({"shared": self.state, "classes": arrays, "trained_on": self.trained_on})
+        digests = {"trained_on": self.trained_on, "taught_on": self.taught_on}
+        stored = to_tree({"shared": self.state, "classes": arrays} | digests)
         saved_model.write(Path(folder), description, stored, overwrite)
 
     @classmethod
@@ -189,4 +308,6 @@ class BaseModel(ABC, Generic[State, ClassState]):
             examples=Examples(Path(folder).resolve().parent / EXAMPLES),
             image_size=size and tuple(size),
             trained_on=arrays.get("trained_on", short_digests([])),
+            taught_on=arrays.get("taught_on", short_digests([])),
+            changes=tuple(Change(**x) for x in manifest.get("history", ())) or (trained(manifest["sha256"]),),
         )

@@ -17,6 +17,8 @@ FEWEST_FOR_QUANTILES = 12
 _MOST_DEFECTS = 0.06
 """The share of the training images that may be defects which are too faint to be left out."""
 _MARGIN = 1.04
+TAUGHT_SHARE = 0.25
+"""The share of the false-alarm rate that a taught term may use. The other terms have the rest."""
 
 
 def check_rate(rate: float) -> None:
@@ -108,14 +110,6 @@ def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:
     return max(threshold_for(scores, rate), least)
 
 
-def best_threshold(good: Sequence[float], defective: Sequence[float]) -> float:
-    """The threshold with the highest recall minus false alarms, midway between two scores."""
-    values = np.unique([*good, *defective])
-    cuts = np.append((values[:-1] + values[1:]) / 2, values[-1])
-    passed, missed = (np.searchsorted(np.sort(x), cuts, side="right") / len(x) for x in (good, defective))
-    return float(cuts[np.argmax(passed - missed)])
-
-
 @dataclass(frozen=True)
 class Calibration:
     """One class's scale and thresholds. On every class's scale, 1 is a typical good image."""
@@ -136,6 +130,12 @@ class Calibration:
     """Whether the highest scores are doubted, as `threshold_for` describes."""
     close_outliers: int = 0
     """How many parts were left out although they only just count as outliers."""
+    taught_scores: Sequence[float] = ()
+    """The sorted values of the taught term on good images, each from a term that was fitted without it."""
+    example_scores: Sequence[float] = ()
+    """The score of each taught defect, or a lower bound."""
+    held_out_scores: Sequence[float] = ()
+    """The same from a model that was taught only the other defects."""
 
     @classmethod
     def fit(
@@ -162,11 +162,23 @@ class Calibration:
         share = self.close_outliers / (self.close_outliers + len(self.scores))
         return _MARGIN if share >= rate / 2 else 1
 
+    def untaught_threshold(self, rate: float) -> float:
+        """The score that good images exceed at `rate`, leaving a taught term aside."""
+        return _clear_of_ties(self.scores, rate, self.robust) * self._margin(rate)
+
     def at_rate(self, rate: float) -> "Calibration":
         check_rate(rate)
-        threshold = _clear_of_ties(self.scores, rate, self.robust) * self._margin(rate)
+        threshold = self.untaught_threshold(rate)
+        if self.taught_scores:
+            taught = threshold_for(self.taught_scores, TAUGHT_SHARE * rate, robust=True)
+            threshold = max(self.untaught_threshold((1 - TAUGHT_SHARE) * rate), taught)
         pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate, self.robust))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)
+
+    def with_lessons_of(self, earlier: "Calibration") -> "Calibration":
+        """A new calibration of a class, with what an earlier one knew of its taught term."""
+        kept = replace(self, taught_scores=earlier.taught_scores)
+        return kept.at_rate(self.rate) if self.rate else kept
 
     def at_threshold(self, threshold: float) -> "Calibration":
         """With a chosen threshold. The pixel threshold keeps its usual proportion to it."""
@@ -178,11 +190,28 @@ class Calibration:
         return replace(self, threshold=threshold, pixel_threshold=threshold * proportion, rate=None)
 
     @property
+    def good_scores(self) -> Sequence[float]:
+        """The scores of good images, with a taught term too.
+
+        That term was calibrated on other images. So the worst case is assumed, in which it alarms on
+        the images that the other terms let pass.
+        """
+        if not self.taught_scores:
+            return self.scores
+        places = (np.arange(len(self.scores)) + 0.5) / len(self.scores)
+        return np.maximum(self.scores, np.quantile(self.taught_scores, 1 - places)).tolist()
+
+    @property
+    def passing_examples(self) -> int:
+        """How many of the taught defects would pass."""
+        return sum(score <= self.threshold for score in self.example_scores)
+
+    @property
     def supported_rate(self) -> float:
         """The bound on the false-alarm rate that the good images give for this threshold."""
         if self.one_part:
             return 0.5
-        return (1 + sum(score > self.threshold for score in self.scores)) / (1 + len(self.scores))
+        return (1 + sum(score > self.threshold for score in self.good_scores)) / (1 + len(self.scores))
 
     def describe(self, unit: str = "images") -> str:
         text = f"threshold {self.threshold:.3f}; its {len(self.scores)} calibration {unit} "

@@ -4,7 +4,6 @@ A method supplies three pure steps: `encode`, `classify` and `scoring_fn`. Predi
 run these, so they cannot drift apart.
 """
 
-import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,21 +15,20 @@ import numpy as np
 from jaxtyping import Float
 
 from anomaly_jax.data.dataset import Sample
+from anomaly_jax.data.dataset_stats import pixel_digest
 from anomaly_jax.data.images import ImageSource, name_of, read_image
 from anomaly_jax.data.layout.listing import expand_folders
 from anomaly_jax.data.sources import Data, as_images, read_dataset
 from anomaly_jax.data.tiling import TileLayout
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.models.base_model import BaseModel, ClassState, State
-from anomaly_jax.models.calibration import best_threshold
 from anomaly_jax.models.input_checks import input_warning
 from anomaly_jax.models.prediction import Prediction, check_finite, label_regions
 from anomaly_jax.models.terms import ImageScore, Values
+from anomaly_jax.models.trade_off import Labelled
 from anomaly_jax.parallel import devices
-from anomaly_jax.parallel.prefetch import prefetch
+from anomaly_jax.parallel.prefetch import batched, prefetch
 from anomaly_jax.system.progress import progress
-
-log = logging.getLogger(__name__)
 
 Encoding = TypeVar("Encoding")
 OnError = Callable[[int, UnreadableImage], None]
@@ -143,6 +141,9 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
             nearest_normal=nearest,
             terms={name: float(value) for name, value in scored.terms.items()},
             part=None if scored.part is None else np.asarray(scored.part),
+            type_map=None if scored.type_map is None else np.asarray(scored.type_map),
+            type_names=self.defect_types,
+            model_id=self.id,
             reconstruction=None if scored.reconstruction is None else np.array(scored.reconstruction),
         )
 
@@ -214,6 +215,15 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
         """Takes the arguments of `stream`, and returns its verdicts as a list."""
         return list(progress(self.stream(images, on_error=on_error, **options), "inspecting"))
 
+    def recognise(self, images: Sequence[ImageSource]) -> list[str]:
+        """The class of each image, without scoring it."""
+        names = list(self.classes)
+        if len(names) == 1:
+            return names * len(images)
+        views = prefetch(lambda image: self.input_spec.cut(read_image(image))[0], images)
+        batches = (self.classify(self.encode(some, alone=False)) for some in batched(views, self.batch_size))
+        return [names[int(index)] for index in chain.from_iterable(batches)]
+
     def warm_up(self) -> None:
         """Compiles what a verdict needs, so that the first real image is as quick as the rest."""
         blank = np.zeros(self.image_size or (self.input_spec.height, self.input_spec.width), np.uint8)
@@ -224,23 +234,28 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
         """The labelled images that this model is to be measured on."""
         return read_dataset(data, for_testing=True).test
 
-    def fit_thresholds(self, data: Data) -> dict[str, float]:
+    def labelled_scores(self, data: Data) -> dict[str, Labelled]:
         samples = self.test_samples(data)
-        if not any(sample.anomalous for sample in samples):
-            raise UserError(
-                "fitting a threshold needs defective images, in a folder such as bad/ or test/<defect>/"
-            )
         scores: dict[tuple[str, bool], list[float]] = {}
-        verdicts = progress(self.stream([sample.image for sample in samples]), "inspecting", len(samples))
-        for sample, verdict in zip(samples, verdicts, strict=True):
-            scores.setdefault((verdict.class_name, sample.anomalous), []).append(verdict.score)
-        thresholds = {}
-        for name, product in self.classes.items():
-            known = product.calibration.scores
-            # An image that scores below every unseen one is probably a training image, and says nothing.
-            good = [*known, *(score for score in scores.get((name, False), []) if score >= min(known))]
-            if (name, True) in scores:
-                thresholds[name] = best_threshold(good, scores[name, True])
+        results = progress(self.inspect([sample.image for sample in samples]), "inspecting", len(samples))
+        for sample, result in zip(samples, results, strict=True):
+            if isinstance(result, UnreadableImage):
+                raise result
+            digest, verdict = pixel_digest(result.pixels), result.verdict
+            if sample.anomalous:
+                is_learnt = self.was_taught(digest)
             else:
-                log.warning("%s: keeps its threshold, as none of the defects is of this class", name)
-        return thresholds
+                # An image that scores below every unseen one is probably a copy of a training image.
+                lowest = min(self.classes[verdict.class_name].calibration.scores)
+                is_learnt = self.has_learnt(digest) or verdict.score < lowest
+            if not is_learnt:
+                scores.setdefault((verdict.class_name, sample.anomalous), []).append(verdict.score)
+        if not any(anomalous for _, anomalous in scores):
+            raise UserError(
+                "fitting a threshold needs defective images that were not taught, "
+                "in a folder such as bad/ or test/<defect>/"
+            )
+        return {
+            name: Labelled(scores.get((name, False), ()), scores.get((name, True), ()))
+            for name in self.classes
+        }

@@ -1,6 +1,6 @@
 """The verdict on one image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from anomaly_jax.data.images import resize_map
 from anomaly_jax.errors import UserError
 
+UNKNOWN = "unknown"
+"""The type of a defect that is like none that was taught."""
 _FRINGE = 0.2
 _FAINT = 0.3
 """How far down from its peak to the median a defect is outlined, if no pixel passes the threshold."""
@@ -27,6 +29,7 @@ class Region(NamedTuple):
     area: int
     score: float
     """The highest value of the map in it."""
+    defect_type: str = UNKNOWN
 
     def as_dict(self) -> dict[str, object]:
         return self._replace(score=round(self.score, 4))._asdict()
@@ -110,10 +113,31 @@ class Prediction:
     """A coarse map that is 1 on the part and 0 on its background. None if the whole image counts."""
     warning: str = ""
     """How the image's format differs from that of the training images, which may be why it scores so."""
+    type_map: np.ndarray | None = field(default=None, repr=False)
+    """For each pixel of the coarse map, an index into `type_names`, or -1. None if nothing was taught."""
+    type_names: Sequence[str] = field(default=(), repr=False)
+    model_id: str = ""
 
     @property
     def anomalous(self) -> bool:
         return self.score > self.threshold
+
+    @property
+    def defect_type(self) -> str:
+        """The taught type of the worst defect, or "unknown". It is empty for a good image."""
+        if not self.anomalous:
+            return ""
+        return UNKNOWN if self.type_map is None else self._type_of(self.coarse_map.argmax())
+
+    def _type_of(self, coarse_pixel: np.integer) -> str:
+        index = -1 if self.type_map is None else self.type_map.flat[coarse_pixel]
+        return self.type_names[index] if index >= 0 else UNKNOWN
+
+    def _type_at(self, row: int, column: int) -> str:
+        """At a pixel of the image."""
+        shape = self.coarse_map.shape
+        place = ((np.array([row, column]) + 0.5) * shape / self.size).astype(int)
+        return self._type_of(np.ravel_multi_index(tuple(place), shape))
 
     @cached_property
     def coarse_map(self) -> np.ndarray:
@@ -145,8 +169,10 @@ class Prediction:
 
         labels, regions = label_regions(self.mask)[0], []
         for number, (rows, columns) in enumerate(ndimage.find_objects(labels), start=1):
-            values = self.anomaly_map[rows, columns][labels[rows, columns] == number]
-            regions.append(
-                Region((columns.start, rows.start, columns.stop, rows.stop), len(values), float(values.max()))
-            )
+            inside = labels[rows, columns] == number
+            values = np.where(inside, self.anomaly_map[rows, columns], -np.inf)
+            row, column = divmod(int(values.argmax()), values.shape[1])
+            box = columns.start, rows.start, columns.stop, rows.stop
+            defect_type = self._type_at(rows.start + row, columns.start + column)
+            regions.append(Region(box, int(inside.sum()), float(values.max()), defect_type))
         return sorted(regions, key=lambda region: -region.score)

@@ -114,6 +114,8 @@ class ImageScore(NamedTuple):
     reconstruction: Values | None = None
     part: Float[Values, "h w"] | None = None
     """What the model takes for the part, if it tells that from a background."""
+    type_map: Int[Values, "h w"] | None = None
+    """For each pixel of the anomaly map, the index of a taught type of defect, or -1 if it is unknown."""
 
     def drawn_map(self) -> Float[Values, "h w"]:
         return self.anomaly_map() if callable(self.anomaly_map) else self.anomaly_map
@@ -139,7 +141,7 @@ def thumbnail_of(view: Float[Values, "h w 3"]) -> Float[Array, "64 64 3"]:
     return pooled(view, THUMBNAIL_SIDE)
 
 
-def _resized(values: Float[Array, "h w"], shape: tuple[int, ...]) -> Float[Array, "H W"]:
+def resized(values: Float[Array, "h w"], shape: tuple[int, ...]) -> Float[Array, "H W"]:
     return resample(values[..., None], *map(linear_matrix, values.shape, shape))[..., 0]
 
 
@@ -225,11 +227,11 @@ class ExtraTerms:
             term = self._terms[name]
             raw = term.anomaly_map(arrays, term.describe(image))
             if counts is not None and term.has_own_map:
-                raw *= _resized(counts, raw.shape) > 0.99
+                raw *= resized(counts, raw.shape) > 0.99
             term_map = gain / scale * jnp.exp(power * jnp.log(raw))
             values[name] = value = term_map.max()
             if term.has_own_map:
-                peak = value * ((_resized(term_map, anomaly_map.shape) - 1) / (value - 1)).clip(0, 1) ** 2
+                peak = value * ((resized(term_map, anomaly_map.shape) - 1) / (value - 1)).clip(0, 1) ** 2
                 # Its map is coarse, so it is shown only if it sees clearly more than the other terms do.
                 is_clearer = value > _CLEARLY_MORE * jnp.maximum(score, 1)
                 anomaly_map = jnp.where(is_clearer, jnp.maximum(anomaly_map, peak), anomaly_map)

@@ -11,10 +11,10 @@ from anomaly_jax.data.video.frames import VideoSource, read_frames
 from anomaly_jax.data.video.labels import check_length
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import BaseModel, ClassState, State
-from anomaly_jax.models.calibration import best_threshold
 from anomaly_jax.models.events import FramePrediction
 from anomaly_jax.models.prediction import check_finite
 from anomaly_jax.models.terms import ImageScore
+from anomaly_jax.models.trade_off import Labelled
 from anomaly_jax.system.progress import progress
 
 
@@ -79,9 +79,8 @@ class VideoDetector(BaseModel[State, ClassState]):
         verdicts = (verdict for video in as_videos(videos) for verdict in self.stream(video))
         return list(progress(verdicts, "watching", unit="frame"))
 
-    def fit_thresholds(self, data: Videos | Footage) -> dict[str, float]:
-        [(name, calibration)] = self.calibrations.items()
-        good, anomalous = list(calibration.scores), []
+    def labelled_scores(self, data: Videos | Footage) -> dict[str, Labelled]:
+        good, anomalous = [], []
         for video in read_footage(data, for_testing=True).test:
             scores = np.array([verdict.score for verdict in self.stream(video.source)])
             labels = labels_of(video, len(scores))
@@ -89,4 +88,4 @@ class VideoDetector(BaseModel[State, ClassState]):
             anomalous += scores[labels].tolist()
         if not anomalous:
             raise UserError("fitting a threshold needs frames that are labelled anomalous")
-        return {name: best_threshold(good, anomalous)}
+        return dict.fromkeys(self.classes, Labelled(good, anomalous))

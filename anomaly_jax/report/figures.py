@@ -24,6 +24,7 @@ class Figure(TypedDict):
     score: float
     threshold: float
     anomalous: bool
+    defect_type: str
     terms: Mapping[str, float]
     warning: str
     panels: dict[str, str]
@@ -88,13 +89,21 @@ def _outlined(picture: Image.Image, mask: np.ndarray) -> Image.Image:
 
 
 def figure(
-    verdict: Prediction, source: ImageSource, white: int | None, truth: np.ndarray | None = None
+    verdict: Prediction,
+    source: ImageSource,
+    white: int | None,
+    truth: np.ndarray | None = None,
+    *,
+    is_taught: bool = False,
 ) -> Figure:
+    """With `is_taught`, `truth` is what was taken for the defect."""
     picture = thumbnail(read_image(source), _SIDE, white)
     size = picture.height, picture.width
     heat = Image.fromarray(heat_colours(resize_map(verdict.coarse_map, *size), verdict.pixel_threshold))
     panels = {"Input": picture}
-    if truth is not None:
+    if truth is not None and is_taught:
+        panels["Taken for the defect"] = _outlined(picture, truth)
+    elif truth is not None:
         panels["Truth"] = Image.fromarray(resize_map(truth, *size) > 0)
     if verdict.reconstruction is not None and verdict.reconstruction.ndim == 3:
         rebuilt = thumbnail(read_image(verdict.reconstruction.clip(0, 1)), _SIDE)
@@ -115,6 +124,7 @@ def figure(
         "score": verdict.score,
         "threshold": verdict.threshold,
         "anomalous": verdict.anomalous,
+        "defect_type": verdict.defect_type if verdict.type_names else "",
         "terms": verdict.terms,
         "warning": verdict.warning,
         "panels": {title: embed(panel) for title, panel in panels.items()},

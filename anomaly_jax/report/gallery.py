@@ -15,8 +15,10 @@ ANOMALOUS, NEAR = "Most anomalous", "Passed, nearest to the threshold"
 LEAST_NORMAL = "Training images that look least normal"
 LEFT_OUT = "Left out of training, as they look least normal by far"
 ADDED = "Now treated as good, with their earlier verdicts, the worst first"
+TAUGHT_DEFECTS = "Taught as defects, with their earlier verdicts"
+NOT_TAUGHT = "Left out, as they look like good images"
 _PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2}
-_PER_CLASS |= {ADDED: 30, LEFT_OUT: 30, LEAST_NORMAL: 5}
+_PER_CLASS |= {ADDED: 30, LEFT_OUT: 30, LEAST_NORMAL: 5, NOT_TAUGHT: 100, TAUGHT_DEFECTS: 100}
 _PER_SECTION = 30
 
 
@@ -67,6 +69,7 @@ class Gallery:
                 (e for entries in classes.values() for e in entries), key=lambda entry: entry.rank
             )
             sections[section] = [
-                figure(e.verdict, e.source, self._white, e.truth) for e in entries[:_PER_SECTION]
+                figure(e.verdict, e.source, self._white, e.truth, is_taught=section == TAUGHT_DEFECTS)
+                for e in entries[: max(_PER_SECTION, self._capacity[section])]
             ]
         return {section: figures for section, figures in sections.items() if figures}

@@ -36,6 +36,7 @@ class Region(pydantic.BaseModel):
     box: tuple[int, int, int, int] = pydantic.Field(description="Left, top, right and bottom, in pixels")
     area: int
     score: float
+    defect_type: str
 
 
 class Verdict(pydantic.BaseModel):
@@ -43,6 +44,7 @@ class Verdict(pydantic.BaseModel):
     score: float = pydantic.Field(description="A typical good image scores 1")
     threshold: float
     anomalous: bool = pydantic.Field(description="Whether the score exceeds the threshold")
+    defect_type: str = pydantic.Field(description="A taught type, or 'unknown'. Empty for a good image")
     regions: list[Region] = pydantic.Field(description="The defects, the worst first")
     terms: dict[str, float] = pydantic.Field(description="The value of each term of the score")
     warning: str = pydantic.Field(description="How the image's format differs from the training images'")
@@ -103,7 +105,7 @@ def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
     return Verdict(
         **{
             name: getattr(verdict, name)
-            for name in ("class_name", "score", "threshold", "anomalous", "terms", "warning")
+            for name in ("class_name", "score", "threshold", "anomalous", "defect_type", "terms", "warning")
         },
         regions=[Region.model_validate(region.as_dict()) for region in verdict.regions],
         overlay=embed(overlaid(pixels, verdict, model.input_spec.white)) if overlay else None,

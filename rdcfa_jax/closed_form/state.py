@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from rdcfa_jax.focus import Focus
 from rdcfa_jax.part import PartFinder
+from rdcfa_jax.taught.head import TaughtTerm
 
 
 class BankState(NamedTuple):
@@ -29,3 +30,4 @@ class ClosedFormClass(NamedTuple):
     """None if the whole image counts."""
     focus: Focus | None = None
     """None if the part is not enlarged."""
+    taught: TaughtTerm | None = None

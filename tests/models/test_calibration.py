@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anomaly_jax.errors import UserError
-from anomaly_jax.models.calibration import Calibration, best_threshold, threshold_for
+from anomaly_jax.models.calibration import Calibration, threshold_for
 from anomaly_jax.models.screening import screen
 
 
@@ -37,11 +37,6 @@ def test_another_rate_and_back():
     assert calibration.at_rate(0.1).threshold == pytest.approx(90 / 50)
     assert calibration.at_threshold(3.0).pixel_threshold == pytest.approx(1.5)
     assert calibration.at_threshold(3.0).at_rate(0.02) == calibration
-
-
-def test_best_threshold_lies_in_the_gap():
-    assert best_threshold([1, 2, 3], [5, 6]) == 4
-    assert best_threshold([1, 2, 3, 9], [5, 6, 7]) == 4
 
 
 @pytest.mark.parametrize("scores", [[0, 0, 0], [1, np.nan, 2]])

@@ -59,9 +59,17 @@ def _subfolders(folder: Path, good_only: bool) -> list[Path]:
     return [folder, *(inner for child in children for inner in _subfolders(child, good_only))]
 
 
+def _type_of(image: Path, folder: Path) -> str:
+    """The name of its folder of defects or, if that only says so, of the folder within it."""
+    names = [folder.name, *image.relative_to(folder).parts[:-1]]
+    return next((x for x in names if not name_role(x, exact=True) and not says_nothing(x)), folder.name)
+
+
 def _defective(folder: Path, name: str, mask_roots: list[Path]) -> list[Sample]:
     found = _with_masks(_subfolders(folder, good_only=False), mask_roots)
-    return [Sample(image, name, True, tuple(masks)) for image, masks in found.items()]
+    return [
+        Sample(image, name, True, tuple(masks), _type_of(image, folder)) for image, masks in found.items()
+    ]
 
 
 def _labelled_by_masks(found: Masks, name: str) -> list[Sample]:
