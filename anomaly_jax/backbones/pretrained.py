@@ -17,12 +17,15 @@ from anomaly_jax.backbones.layers import Weights
 from anomaly_jax.errors import UserError
 
 _FILE = "model.safetensors"
+_LONGEST_TIMEOUT = 2_000_000
+"""In seconds. A longer one, set to mean "never", overflows the 32-bit milliseconds of a socket's poll."""
 
 
 def _download(spec: BackboneSpec) -> Path:
     """Downloads the weights and checks them. Once they are in the hub's cache, no network is needed."""
-    from huggingface_hub import hf_hub_download  # slow to import
+    from huggingface_hub import constants, hf_hub_download  # slow to import
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     try:
         path = Path(hf_hub_download(spec.repository, _FILE, revision=spec.revision))
     except Exception as error:  # the hub's errors share no base class across its HTTP clients

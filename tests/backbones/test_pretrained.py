@@ -111,6 +111,13 @@ def test_other_weights_are_refused_in_the_cache_but_taken_from_a_folder(tmp_path
     assert not Backbone("resnet18_v1", 1).pretrained(str(folder))["conv1"]["kernel"].any()
 
 
+def test_a_timeout_that_means_never_still_fits_a_socket(monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert weights_file("resnet18").exists() and 1000 * constants.HF_HUB_ETAG_TIMEOUT < 2**31
+
+
 def test_a_transformer_sees_all_of_an_image_that_its_patches_do_not_divide():
     images = np.full((2, 64, 80, 3), 0.5, "f4")
     images[1, -2:, -2:] = 1
