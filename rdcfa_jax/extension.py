@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from anomaly_jax.system.progress import progress
 from anomaly_jax.training.images import record_learnt
 from rdcfa_jax.class_fit import MIN_IMAGES
 from rdcfa_jax.closed_form.fitting import add_images, fit_class
+from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.framing import tiles_for
 from rdcfa_jax.taught.lesson import Lesson
 
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-AnyModel = TypeVar("AnyModel", bound="Model")
 
 _FOREIGN_SHARE = 0.25
 """A false alarm is local. Another product has a map above 1 in more of the image than this."""
@@ -51,7 +51,7 @@ def _is_foreign(model: "Model", sample: Sample, verdict: Prediction) -> bool:
     if (verdict.coarse_map > 1).mean() <= _FOREIGN_SHARE:
         return False
     [features] = model.extractor.first_look(model.input_spec.cut(read_image(sample.image)))
-    prototypes = model.classes[verdict.class_name].state.prototypes
+    prototypes = cast(ClosedFormClass, model.classes[verdict.class_name].state).prototypes
     lengths = np.linalg.norm(prototypes, axis=1) * np.linalg.norm(features.embedding)
     return bool(1 - (prototypes @ features.embedding / lengths).max() > _FOREIGN_DISTANCE)
 
@@ -132,7 +132,7 @@ def _add_class(model: "Model", images: ClassImages) -> tuple[ProductClass, list[
     return ProductClass(calibration, fit.state, fit.terms, layout, grey=images.grey), outliers
 
 
-def extend(model: AnyModel, dataset: Dataset, gallery: Gallery, *, allow_misses: bool) -> AnyModel:
+def extend(model: "Model", dataset: Dataset, gallery: Gallery, *, allow_misses: bool) -> "Model":
     """The model with the classes of `dataset` added or enlarged.
 
     Args:
@@ -161,6 +161,7 @@ def extend(model: AnyModel, dataset: Dataset, gallery: Gallery, *, allow_misses:
         else:
             classes[name], left_out = _add_class(model, images)
             outliers += left_out
-    new = record_learnt(replace(model, classes=classes), found, outliers, gallery)
-    added = "; ".join(f"{name}: {len(images.samples)} good images" for name, images in found.classes.items())
+    new = record_learnt(model.with_classes(classes), found, outliers, gallery)
+    counts = {name: len(images.samples) for name, images in found.classes.items()}
+    added = "; ".join(f"{name}: {n} good {'image' if n == 1 else 'images'}" for name, n in counts.items())
     return model.changed_to(new, "extend", added, allow_misses=allow_misses)

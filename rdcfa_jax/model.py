@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self, TypeVar, cast
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import jax
 import numpy as np
@@ -234,8 +234,8 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         """With the taught term, and lined up with the image's own pixels."""
         scored, layout = look.scored, look.layout
         if (term := self._taught_terms(name)) is None:
-            absent = {TAUGHT: np.float32(0)} if self.defect_types else {}
-            return in_the_frame(scored._replace(terms=scored.terms | absent), layout)  # type: ignore[operator]
+            absent = {TAUGHT: np.zeros(())} if self.defect_types else {}
+            return in_the_frame(scored._replace(terms=scored.terms | absent), layout)
         dtype = resolve_precision(self.config.precision)
         scored, strengths = with_taught_term(scored, term, look.grids, look.counts, dtype)
         scored = in_the_frame(scored, layout)
@@ -325,7 +325,7 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         *,
         report: str | os.PathLike[str] | None = None,
         allow_misses: bool = False,
-    ) -> Self:
+    ) -> "Model":
         """Adds good images or new classes. It does not read the old images.
 
         Each image's score is logged first, because a defect among them would pass from now on.
@@ -349,7 +349,7 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
 
     def teach(
         self, data: LessonData, *, report: str | os.PathLike[str] | None = None, allow_misses: bool = False
-    ) -> Self:
+    ) -> "Model":
         """Learns to find defects from a few examples, and to name their type. It keeps what it was taught.
 
         Args:

@@ -1,6 +1,7 @@
 import os
 import shutil
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,21 @@ from filelock import FileLock
 from hypothesis import settings
 
 import rdcfa_jax
+from anomaly_jax.allocator import keep_freed_memory
 from anomaly_jax.data.public.synthetic import synthetic_parts
 from tests.support import RECIPES, write_dataset
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Each of the two workers has one core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+keep_freed_memory()
+# Half of the tests' time is compiling. XLA stops at a flag that it does not know, hence the version.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
+        "--xla_cpu_parallel_codegen_split_count=1",
+    )
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +51,11 @@ RECIPES = {
     "feature_run": Recipe("cman_jax", "cman_images", FEATURES),
 }
 """By the name of the fixture that holds a finished run of each."""
+
+
+def quick_only(quick, names=RECIPES):
+    """Parameters for a test that trains each recipe anew. All but one of them are marked as slow."""
+    return [pytest.param(name, marks=[] if name == quick else pytest.mark.slow) for name in names]
 
 
 def flags(changes):

@@ -1,5 +1,6 @@
 """The quick tests in other environments. Each takes as long as they do, and needs Python 3.13 on the PATH."""
 
+import os
 import shutil
 import subprocess
 
@@ -20,4 +21,5 @@ def test_the_quick_tests_pass(name, tmp_path):
     subprocess.run(
         [inside, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[dev]", *VERSIONS[name]], check=True
     )
-    assert subprocess.run([inside, "-m", "pytest", "--quiet"], cwd=ROOT).returncode == 0
+    environment = os.environ | {"XLA_FLAGS": ""}
+    assert subprocess.run([inside, "-m", "pytest", "--quiet"], cwd=ROOT, env=environment).returncode == 0

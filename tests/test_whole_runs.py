@@ -25,7 +25,10 @@ def test_the_demos_run_from_a_wheel_outside_the_checkout(tmp_path):
     assert metrics_in(tmp_path / "site/runs/cman_demo")["mean"]["image_auroc"] > 0.9
 
 
-@pytest.mark.parametrize(("name", "changes"), [("fast", {}), ("btad", {"view.size": 64, "num_epochs": 1})])
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("fast", {}), pytest.param("btad", {"view.size": 64, "num_epochs": 1}, marks=pytest.mark.slow)],
+)
 def test_the_other_shipped_recipes_find_defects(name, changes, parts, tmp_path):
     """The folders are laid out as BTAD's."""
     good, bad = (images_of(parts.test, "gear", anomalous)[:3] for anomalous in (False, True))

@@ -72,7 +72,7 @@ def _resize_image(pixels: Array, height: int, width: int, white: int | None) -> 
     return jnp.broadcast_to(planes.transpose(1, 2, 0), (height, width, 3))
 
 
-def _types(scored: ImageScore, anomalous: Array) -> tuple[Array, Array]:
+def _types(scored: ImageScore, anomalous: Array, count: int) -> tuple[Array, Array]:
     """The type at the peak of the map, and the type in each of 64×64 cells. Each is -1 if it is unknown."""
     coarse = jnp.asarray(scored.drawn_map())
     if scored.type_map is None:
@@ -80,7 +80,8 @@ def _types(scored: ImageScore, anomalous: Array) -> tuple[Array, Array]:
     types = jnp.where(anomalous, scored.type_map, -1)
     centres = (np.arange(_TYPE_CELLS) + 0.5) / _TYPE_CELLS
     rows, columns = (np.eye(side, dtype=np.float32)[(centres * side).astype(int)] for side in coarse.shape)
-    cells = _scaled(types[None].astype(jnp.float32), rows, columns)[0].astype(jnp.int32)
+    chosen = _scaled(types[None].astype(jnp.float32), rows, columns)[0]
+    cells = sum(jnp.where(chosen > index - 0.5, 1, 0) for index in range(count)) - jnp.int32(1)
     return jnp.where(coarse == coarse.max(), types, -1).max(), cells
 
 
@@ -98,8 +99,9 @@ def _verdict(model: Detector, terms: bool, pixels: Array) -> tuple[Array, ...]:
         value, threshold = jnp.float32(scored.score), jnp.float32(model.calibrations[name].threshold)
         anomaly_map = _bilinear(jnp.asarray(scored.drawn_map())[None], *image.size)[0]
         outputs = value, threshold, value > threshold, jnp.int32(index), anomaly_map
+        count = len(model.defect_types)
         values = [jnp.stack(list(scored.terms.values()))] if terms else []
-        return (*outputs, *values, *(_types(scored, value > threshold) if model.defect_types else ()))
+        return (*outputs, *values, *(_types(scored, value > threshold, count) if count else ()))
 
     return jax.lax.switch(index, [partial(as_class, *entry) for entry in enumerate(model.classes)])
 

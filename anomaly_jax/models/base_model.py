@@ -151,6 +151,10 @@ class BaseModel(ABC, Generic[State, ClassState]):
     def labelled_scores(self, data: Any) -> dict[str, Labelled]:
         """By class, the scores of those labelled inputs that it has not learnt. Some must be defective."""
 
+    def with_classes(self, classes: Mapping[str, ProductClass[ClassState]]) -> Self:
+        """With these classes added, or in place of those of the same names."""
+        return replace(self, classes={**self.classes, **classes})
+
     def changed_to(
         self,
         new: Self,
@@ -251,7 +255,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
             new = {name: old[name].at_threshold(float(value)) for name, value in chosen.items()}
         classes = {name: replace(self.classes[name], calibration=own) for name, own in new.items()}
         added = "; ".join(f"{name}: threshold {own.threshold:.3f}" for name, own in new.items())
-        model = replace(self, classes=self.classes | classes)
+        model = self.with_classes(classes)
         return self.changed_to(model, "calibrate", added, allow_misses=allow_misses, measured=measured)
 
     def check_classes(self, names: Iterable[str]) -> None:

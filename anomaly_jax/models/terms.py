@@ -141,8 +141,8 @@ def thumbnail_of(view: Float[Values, "h w 3"]) -> Float[Array, "64 64 3"]:
     return pooled(view, THUMBNAIL_SIDE)
 
 
-def resized(values: Float[Array, "h w"], shape: tuple[int, ...]) -> Float[Array, "H W"]:
-    return resample(values[..., None], *map(linear_matrix, values.shape, shape))[..., 0]
+def resized(values: Float[Values, "h w"], shape: tuple[int, ...]) -> Float[Array, "H W"]:
+    return resample(jnp.asarray(values)[..., None], *map(linear_matrix, values.shape, shape))[..., 0]
 
 
 class ExtraTerms:

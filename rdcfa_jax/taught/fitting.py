@@ -14,7 +14,7 @@ from rdcfa_jax.closed_form.state import BankState
 from rdcfa_jax.taught.head import TOP_PATCHES, Examples, GoodPatches, TaughtTerm, raw_score, similarity
 
 _SHRINKAGE = 1.0
-_RIDGE, _STRICT_RIDGE = 2.0, 0.02
+RIDGE, _STRICT_RIDGE = 2.0, 0.02
 _GOOD_PATCHES = 256
 CANDIDATES = 96
 """So many patches of each good image are kept while teaching."""
@@ -57,7 +57,7 @@ class Regression(NamedTuple):
         """
         stored = np.vstack([examples.patches, good.patches])
         # Each example has the same weight, however many patches it has.
-        ridges = _RIDGE * np.bincount(examples.owners)[examples.owners] / TOP_PATCHES
+        ridges = RIDGE * np.bincount(examples.owners)[examples.owners] / TOP_PATCHES
         ridges[examples.owners == without] = 1e9
         targets = np.zeros((len(stored), examples.types.max() + 1), np.float32)
         targets[np.arange(len(ridges)), examples.types[examples.owners]] = 1
@@ -87,7 +87,7 @@ def fit(examples: Examples, pool: Float[np.ndarray, "n d"], known: GoodPatches |
     """
     good = GoodPatches(pool[:0], np.zeros(0, np.float32))
     if known:
-        is_strict = known.ridges < _RIDGE
+        is_strict = known.ridges < RIDGE
         is_new = ~np.isin(known.patches.sum(axis=1, dtype=np.float64), pool.sum(axis=1, dtype=np.float64))
         good = GoodPatches(known.patches[is_strict], known.ridges[is_strict])
         pool = np.vstack([pool, known.patches[is_new & ~is_strict]])
@@ -95,7 +95,7 @@ def fit(examples: Examples, pool: Float[np.ndarray, "n d"], known: GoodPatches |
     for _ in range(2):
         order = np.argsort(-regression.evidence(pool))
         chosen, pool = pool[order[: _GOOD_PATCHES // 2]], pool[order[_GOOD_PATCHES // 2 :]]
-        regression = Regression.solve(examples, _joined(regression.good, chosen, _RIDGE))
+        regression = Regression.solve(examples, _joined(regression.good, chosen, RIDGE))
     return regression
 
 
@@ -111,7 +111,7 @@ def cross_fitted_scores(
 
 
 def _with_example_scores(term: TaughtTerm, calibration: Calibration) -> Calibration:
-    examples, own, held_out = term.examples, [], []
+    examples, own, held_out = term.examples, list[float](), list[float]()
     for owner, untaught in enumerate(examples.untaught_scores.tolist()):
         patches = examples.patches[examples.owners == owner]
         whole = Regression(examples, term.good, term.weights)

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from rdcfa_jax.model import Model
 
 log = logging.getLogger(__name__)
-
-AnyModel = TypeVar("AnyModel", bound="Model")
 
 
 def _with_classes(model: "Model", samples: list[Sample], named: bool) -> list[Sample]:
@@ -54,7 +52,7 @@ def _defects(samples: Sequence[Sample], good: DatasetStats) -> Iterator[Defect]:
             log.warning("Leaving out %s: it is a copy of %s", name, first.name)
 
 
-def teach(model: AnyModel, lesson: Dataset, gallery: Gallery, *, allow_misses: bool) -> AnyModel:
+def teach(model: "Model", lesson: Dataset, gallery: Gallery, *, allow_misses: bool) -> "Model":
     """The model with the defects of `lesson` added to what it was taught.
 
     Args:
@@ -95,8 +93,7 @@ def teach(model: AnyModel, lesson: Dataset, gallery: Gallery, *, allow_misses: b
     if not added:
         raise UserError("every example looks like a good image; mark the defects with masks or boxes")
     new = replace(
-        model,
-        classes=classes,
+        model.with_classes(classes),
         trained_on=np.union1d(model.trained_on, short_digests(good_digests)),
         taught_on=np.union1d(model.taught_on, short_digests(taught_digests)),
     )

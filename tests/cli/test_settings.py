@@ -55,9 +55,8 @@ def test_a_config_of_ones_own_is_checked_too():
         RD_CFA.configure(None, {})
 
 
-@pytest.mark.parametrize(
-    ("fit", "max_tile"), [("closed_form", 128), pytest.param("gradient", 0, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("fit", "max_tile"), [("closed_form", 128), ("gradient", 0)])
+@pytest.mark.slow
 def test_a_transformer_works_beside_a_main_resnet(fit, max_tile):
     """The view's side of 128 suits the ResNet, and is no multiple of the transformer's 14."""
     small = {"num_epochs": 1} if fit == "gradient" else {"bank.rows": 256}

@@ -120,6 +120,7 @@ def test_a_benchmark_leaves_another_runs_results_alone(cli, benchmark, pixel_run
     assert "another model" in cli("--config", "cman_demo", "--data", benchmark, "--workdir", pixel_run)[1][0]
 
 
+@pytest.mark.slow
 def test_the_default_reports_its_baselines_on_a_benchmark(cli, benchmark, tmp_path):
     changes = flags(FEATURES | {"normal_classes": 0})
     assert cli("--data", benchmark, "--workdir", tmp_path, *changes) == (0, [])

@@ -68,6 +68,7 @@ def results_in(folder):
     return [json.loads(path.read_text()) for path in folder.glob("runs/*/result.json")]
 
 
+@pytest.mark.slow
 def test_the_roc_curves_have_the_measured_areas(cli, tmp_path):
     assert cli(
         "cman_scores", "--config", "cman_demo", "--seeds", 1, "--workdir", tmp_path, *flags(PIXELS)
@@ -80,6 +81,7 @@ def test_the_roc_curves_have_the_measured_areas(cli, tmp_path):
     assert "(9" not in (tmp_path / "cman_scores.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_discriminators_latents_are_plotted(cli, parts_folder, tmp_path):
     command = "rdcfa_latents", "--config", "demo", "--data", parts_folder, "--workdir", tmp_path, "--seeds", 1
     assert cli(*command, "--only", "RD-CFA", *flags(SMALL_PUBLISHED)) == (0, [])
@@ -91,6 +93,7 @@ def test_the_discriminators_latents_are_plotted(cli, parts_folder, tmp_path):
     assert not list(tmp_path.glob("runs/*/checkpoints"))
 
 
+@pytest.mark.slow
 def test_scores_over_time_are_plotted(cli, tmp_path):
     write_video(tmp_path / "data/train/a.mkv", street(0, 200))
     write_video(tmp_path / "data/test/b.mkv", street(9, 70, range(20, 50)))
@@ -130,6 +133,7 @@ def test_nearest_mean_accuracy_by_hand():
     }
 
 
+@pytest.mark.slow
 def test_rd_vae_clusters_digits(cli, tmp_path):
     from sklearn.datasets import load_digits
 

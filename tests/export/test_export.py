@@ -62,6 +62,7 @@ def test_it_runs_without_jax_at_the_size_of_the_training_images(pixel_run, tmp_p
     assert python("-c", code, tmp_path / "m.onnx") == "True\n"
 
 
+@pytest.mark.slow
 def test_tiles_an_ignore_mask_and_twelve_bits(parts, tmp_path):
     def strip(image):
         return np.tile(image[..., :1], (1, 2, 1)).astype(np.uint16) * 16

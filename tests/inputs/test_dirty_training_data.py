@@ -8,12 +8,22 @@ from PIL import Image
 
 import cman_jax
 import rdcfa_jax
-from tests.support import RECIPES, SMALL_DEFAULT, images_of, metrics_in, rows_in, save, shots, stone
+from tests.support import (
+    RECIPES,
+    SMALL_DEFAULT,
+    images_of,
+    metrics_in,
+    quick_only,
+    rows_in,
+    save,
+    shots,
+    stone,
+)
 
 DEFAULTS = "default_run", "feature_run"
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
+@pytest.mark.parametrize("name", quick_only("default_run", DEFAULTS))
 def test_outliers_are_named_and_cost_no_recall(name, parts, tmp_path, capsys):
     recipe, defects = RECIPES[name], images_of(parts.test, "gear", anomalous=True)
     torn = np.where(np.tri(256, dtype=bool)[..., None], 255, defects[1]).astype(np.uint8)
@@ -36,6 +46,7 @@ def test_a_defect_among_the_good_images_is_not_learnt(parts):
     assert all(verdict.anomalous for verdict in model.predict([stray, *defects]))
 
 
+@pytest.mark.slow
 def test_a_rare_variant_stays(parts):
     gears, plates = (images_of(parts.train, name) for name in ("gear", "plate"))
     model = rdcfa_jax.fit(gears[:21] + plates[:4], **SMALL_DEFAULT)
@@ -43,6 +54,7 @@ def test_a_rare_variant_stays(parts):
     assert all(verdict.anomalous for verdict in model.predict(images_of(parts.test, "gear", True)))
 
 
+@pytest.mark.slow
 def test_several_shots_of_each_part_count_once():
     model = rdcfa_jax.fit([shot for seed in range(6) for shot in shots(stone(seed), 4)], **SMALL_DEFAULT)
     assert "its 6 calibration images support a false-alarm rate of 14.3%" in model.describe()[0]
@@ -84,6 +96,7 @@ def test_an_image_in_another_format_says_so(request, name, parts, tmp_path, caps
         assert "2 images differ in format" in text
 
 
+@pytest.mark.slow
 def test_renaming_an_ignore_mask_makes_another_run(parts, tmp_path):
     mask = save(tmp_path / "masks/gear.png", np.tri(64, k=-40, dtype=bool))
     data = [images_of(parts.train, name)[i] for name in ("gear", "plate") for i in range(4)]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from anomaly_jax.errors import UserError
-from tests.support import RECIPES, command_runner, images_of, metrics_in, rows_in, save
+from tests.support import RECIPES, command_runner, images_of, metrics_in, quick_only, rows_in, save
 
 
 @pytest.fixture
@@ -20,6 +20,7 @@ def gears(parts_folder, tmp_path):
     return shutil.copytree(parts_folder / "gear", tmp_path / "gear")
 
 
+@pytest.mark.parametrize("recipe_name", quick_only("default_run"))
 def test_a_users_own_folder(cli, recipe, parts, tmp_path):
     """One class, clutter, mixed sizes, a stray defect, a last batch of one, and defects with no masks."""
     data, flawed = tmp_path / "caps, é", images_of(parts.test, "gear", anomalous=True)
@@ -87,6 +88,7 @@ def test_evaluate_computes_what_it_can(cli, image_run, gears, tmp_path, removed,
     assert metrics_in(tmp_path)["mean"].keys() - {f"{term}_auroc" for term in terms} == keys
 
 
+@pytest.mark.slow
 def test_a_run_needs_no_test_images(parts_folder, tmp_path):
     recipe = RECIPES["pixel_run"]._replace(changes={"num_epochs": 2})
     assert recipe.main(recipe.training(parts_folder / "gear/train", tmp_path)) == 0

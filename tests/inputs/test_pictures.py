@@ -6,7 +6,7 @@ from PIL import Image
 
 from anomaly_jax.data.public.digits import threes
 from anomaly_jax.report.figures import heat_colours
-from tests.support import RECIPES, images_of, png_header, rows_in, save, scores
+from tests.support import RECIPES, images_of, png_header, quick_only, rows_in, save, scores
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_good_image_looks_cold(recipe_name, image_model, parts):
     assert np.mean([x[..., 2] > x[..., 0] for x in colours]) > 0.97
 
 
-@pytest.mark.parametrize("name", ["default_run", "feature_run"])
+@pytest.mark.parametrize("name", quick_only("default_run", ["default_run", "feature_run"]))
 def test_a_twelve_bit_camera_keeps_its_contrast(name, parts, tmp_path):
     def raw(image):
         return np.asarray(Image.fromarray(image).convert("L")).astype(np.uint16) * 16

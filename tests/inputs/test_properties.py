@@ -14,7 +14,7 @@ from anomaly_jax.data.public.synthetic import synthetic_parts
 from anomaly_jax.ops import coreset
 from cman_jax import core
 from rdcfa_jax.closed_form import descriptor
-from tests.support import RECIPES, images_of, python, save, scores, write_dataset
+from tests.support import RECIPES, images_of, python, quick_only, save, scores, write_dataset
 
 
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -27,6 +27,7 @@ def test_a_score_ignores_the_order_and_the_size_of_its_batch(recipe, image_model
     assert scores(image_model, images) == pytest.approx(alone, rel=tolerance)
 
 
+@pytest.mark.parametrize("recipe_name", quick_only("default_run"))
 def test_a_saved_model_scores_the_same_in_a_new_process_with_no_network(recipe, image_model, parts, tmp_path):
     path = save(tmp_path / "a.png", parts.test[0].image)
     image_model.save(tmp_path / "model")
@@ -49,9 +50,7 @@ def test_nothing_is_compiled_for_a_last_partial_batch_or_another_size(image_mode
         assert "Compiling" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[] if x == "pixel_run" else pytest.mark.slow) for x in RECIPES]
-)
+@pytest.mark.parametrize("name", quick_only("pixel_run"))
 def test_fresh_good_images_alarm_at_about_the_rate(name):
     """Of 50 or more that calibrate and 200 fresh ones, a rate of 20% strays by some 6 points."""
     images = images_of(synthetic_parts(400, 0, ["gear"]).train)

@@ -13,7 +13,7 @@ import rdcfa_jax.terms
 from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
 from anomaly_jax.station.server import application
-from tests.support import RECIPES, Recipe, images_of, rows_in, save, street
+from tests.support import RECIPES, Recipe, images_of, quick_only, rows_in, save, street
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def brighter(image):
     return (image * 1.5 + 20).clip(0, 255).astype(np.uint8)
 
 
-@pytest.mark.parametrize("name", ["default_run", "published_run", "pixel_run"])
+@pytest.mark.parametrize("name", quick_only("default_run", ["default_run", "published_run", "pixel_run"]))
 def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tmp_path):
     # The published recipes calibrate on only 6 images here, which divides the weight by 4.
     weight = 1.0 if name == "default_run" else 4.0

@@ -36,6 +36,7 @@ def fit(images, views):
     return rdcfa_jax.fit(images, **SMALL_DEFAULT | {"view.turned_views": views, "view.jitter": 0})
 
 
+@pytest.mark.slow
 def test_a_part_that_turns_is_learnt_at_new_angles(parts):
     plates = list(map(marked, images_of(parts.train, "plate")))
     angles = np.random.default_rng(0).uniform(0, 360, 14)

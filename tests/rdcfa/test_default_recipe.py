@@ -54,6 +54,7 @@ def test_tolerates_a_change_of_light(default_model, parts, gain):
     assert sum(v.anomalous for v in verdicts) <= 1
 
 
+@pytest.mark.slow
 def test_shifted_copies_lower_the_scores_of_shifted_parts(gears, parts):
     rigid = rdcfa_jax.fit(images_of(parts.train, "gear")[:8], **SMALL_DEFAULT, **{"view.jitter": 0})
     shifted = [np.roll(x, (4, -5), (0, 1)) for x in images_of(parts.test, "gear")]
@@ -89,6 +90,7 @@ def test_an_ignore_mask_is_saved_with_the_model(parts, tmp_path):
     assert inside.score == clean.score < clean.threshold < outside.score
 
 
+@pytest.mark.slow
 def test_a_defect_among_the_training_images_is_listed_first(parts, tmp_path):
     for i, image in enumerate(images_of(parts.train, "gear")[:11]):
         save(tmp_path / f"data/{i}.png", image)
@@ -98,6 +100,7 @@ def test_a_defect_among_the_training_images_is_listed_first(parts, tmp_path):
     assert "5 stray.png" in listed.split("</article>")[0]
 
 
+@pytest.mark.slow
 def test_a_finished_class_is_not_fitted_again(default_run, parts_folder, tmp_path):
     shutil.copytree(default_run, tmp_path, dirs_exist_ok=True)
     for lost in ("model", "checkpoints/2"):
@@ -132,6 +135,7 @@ def test_extend_adds_a_class(default_model, parts):
     assert len(default_model.classes) == 2
 
 
+@pytest.mark.slow
 def test_extending_with_more_images_than_before_calibrates_anew(gears, parts):
     model = gears.extend(images_of(parts.train, "gear")[8:])
     assert len(model.classes["part"].calibration.scores) == 16

@@ -69,6 +69,7 @@ def test_a_mask_for_one_call_lines_up_with_the_zoom(small_gears, gear):
     assert seen.mask[141, 431] and hidden.anomaly_map[141, 431] == 0 and hidden.score < seen.score
 
 
+@pytest.mark.slow
 def test_extend_and_the_onnx_file_follow_the_part_too(small_gears, gear, parts, tmp_path):
     marked = spotted(belt((gear, 300, 60)), 405, 105, 12, 40)
     plates = [np.asarray(Image.fromarray(x).resize((SIDE, SIDE))) for x in images_of(parts.train, "plate")]

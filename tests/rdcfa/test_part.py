@@ -58,6 +58,7 @@ def test_beside_the_part_a_narrow_peak_is_cut_and_a_wide_one_stays():
 
 
 @pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.slow
 def test_a_crumb_beside_a_capsule_passes_unless_the_background_counts(mvtec, counts):
     train = sorted(mvtec.glob("capsule/train/good/*"))[:20]
     model = rdcfa_jax.fit(train, config="fast", background={"counts": counts})
