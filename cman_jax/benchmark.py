@@ -16,6 +16,7 @@ from anomaly_jax.evaluation.metrics import aurocs
 from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.evaluation.staging import check_names_are_free, staged
 from anomaly_jax.models.saved_model import check_vacant
+from anomaly_jax.report.page import About
 from anomaly_jax.system.ownership import METRICS
 from anomaly_jax.training.images import image_task
 from anomaly_jax.training.run import run
@@ -82,6 +83,6 @@ def run_benchmark(datasets: Datasets, config: ConfigDict, workdir: Path, overwri
     total.notes = [note]
     total.log()
     with staged(workdir, "train", tables=[METRICS]) as staging:
-        total.write(staging.folder, calibrations, linked=True)
+        total.write(staging.folder, calibrations, About(), linked=True)
     total.errors += staging.errors
     return total

@@ -30,7 +30,7 @@ from anomaly_jax.models.terms import ImageScore, TermInput, TermState, Values, t
 from anomaly_jax.ops.precision import resolve_precision
 from anomaly_jax.parallel import devices
 from anomaly_jax.report.gallery import Gallery
-from anomaly_jax.report.page import Report
+from anomaly_jax.report.page import About, Report
 from anomaly_jax.report.score_histogram import ScoreHistogram
 from rdcfa_jax.class_fit import counted_patches, part_of
 from rdcfa_jax.closed_form.head import ClosedFormHead
@@ -307,8 +307,13 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
         """The width in pixels of the smallest defect that it can be expected to find in such images."""
         return visible_size(self.input_spec, image_size, self.classes[name].layout.tiles, self._focus(name))
 
+    @property
+    def can_learn(self) -> bool:
+        """Whether `extend` and `teach` work."""
+        return self.config.descriptor.fit == "closed_form"
+
     def _require_closed_form(self, verb: str) -> None:
-        if self.config.descriptor.fit != "closed_form":
+        if not self.can_learn:
             raise UserError(
                 f"this model cannot be {verb}, because one descriptor was trained for all its classes; "
                 "train it again, with the inspection config"
@@ -316,7 +321,9 @@ class Model(ExportableDetector[State, ClosedFormClass | LearnedClass, Encoding])
 
     def _write_page(self, file: str | os.PathLike[str] | None, gallery: Gallery, note: str) -> None:
         if file:
-            Report(self.calibrations, gallery.figures(), ScoreHistogram(), note=note).write_to(Path(file))
+            Report(
+                self.calibrations, gallery.figures(), ScoreHistogram(), note=note, about=About.of(self)
+            ).write_to(Path(file))
 
     def extend(
         self,

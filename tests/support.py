@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ SMALL_PUBLISHED = {"view.size": 128, "num_epochs": 3, "descriptor.gamma_d": 2}
 SMALL_DEFAULT = {"view.size": 192, "bank.rows": 512, "view.glance": 84, "view.turned_views": 0}
 PIXELS = {"num_epochs": 40}
 FEATURES = {"features.backbone": "dinov2_small_registers", "view.size": 112}
+TOKEN = "the-token-of-the-tests"
 
 
 class Recipe(NamedTuple):
@@ -118,6 +120,18 @@ def command_runner(main, capsys):
         return status, [line for line in capsys.readouterr().err.splitlines() if line.startswith("error")]
 
     return run
+
+
+@contextmanager
+def served(model, **options):
+    """A client of a station in this process. It sends the token."""
+    from fastapi.testclient import TestClient
+
+    from anomaly_jax.station.access import Access
+    from anomaly_jax.station.server import Options, station
+
+    with station(model, Options(**options), Access(TOKEN)) as app:
+        yield TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"})
 
 
 def rows_in(folder, name="predictions.csv"):

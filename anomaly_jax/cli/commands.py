@@ -24,6 +24,8 @@ from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.saved_model import check_vacant
 from anomaly_jax.models.video_detector import VideoDetector
 from anomaly_jax.parallel import hosts
+from anomaly_jax.report.page import About
+from anomaly_jax.report.rows import PictureWriter
 from anomaly_jax.system.ownership import METRICS, has_our_format
 from anomaly_jax.training.tensorboard import recording
 
@@ -63,10 +65,14 @@ def _train(commands: Commands, args: Namespace) -> list[str]:
 def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
     with staged(args.out, "evaluate", tables=[METRICS]) as staging:
         if isinstance(model, Detector):
-            result = evaluate(model, model.test_samples(args.data))
+            result = evaluate(
+                model,
+                model.test_samples(args.data),
+                PictureWriter(staging.folder, "evaluate", model.input_spec.white),
+            )
         else:
             result = video_evaluation.evaluate(model, read_footage(args.data, for_testing=True).test)
-        result.write(staging.folder, model.calibrations)
+        result.write(staging.folder, model.calibrations, About.of(model))
         if not any(len(outcomes.scores) for outcomes in result.outcomes.values()):
             staging.mark_empty()
     return result.errors + staging.errors
@@ -89,9 +95,9 @@ def _deploy(model: BaseModel, args: Namespace) -> None:
             f"{args.model}: is a model of {model.unit}, but {args.command} needs a model of images"
         )
     if args.command == "serve":
-        from anomaly_jax.station.server import serve  # needs an extra
+        from anomaly_jax.station.server import Options, serve  # needs an extra
 
-        serve(model, args.host, args.port, args.max_upload)
+        serve(model, Options(*(getattr(args, name) for name in Options._fields)))
     elif args.out.exists() and not args.overwrite:
         raise UserError(f"{args.out}: exists already; choose a new name, or pass --overwrite")
     else:

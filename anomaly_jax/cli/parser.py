@@ -55,10 +55,10 @@ _HELP = {
         "--size 1920x1080 --out model.onnx",
     ),
     "serve": (
-        "run an HTTP server for an image model",
-        "POST an image to /predict, as the form field 'file'. The page / lets you try images in a browser, "
-        "/docs describes the API, and /health answers when the model is ready. This needs the serve extra.",
-        "--port 8000",
+        "run an inspection station for an image model",
+        "It inspects uploads to /predict, the files of a folder, or the frames of a camera, and saves each "
+        "verdict. The page / shows the line, and /docs describes the API. This needs the serve extra.",
+        "--watch camera/ --store station/",
     ),
 }
 
@@ -197,10 +197,28 @@ def _add_commands(parser: Parser, program: Program) -> None:
     serve.add_argument(
         "--host",
         default="127.0.0.1",
-        help="default: 127.0.0.1, which only this machine can reach. The server has no login",
+        help="default: 127.0.0.1, which only this machine reaches. With another, requests need the token",
     )
     serve.add_argument(
         "--max-upload", metavar="MB", type=float, default=100, help="the largest upload (default: 100)"
+    )
+    source = serve.add_mutually_exclusive_group()
+    source.add_argument(
+        "--watch", metavar="DIR", type=Path, help="inspect each image file that appears there"
+    )
+    source.add_argument("--source", metavar="URL", help="a stream's URL, a camera's number, or a video file")
+    serve.add_argument("--product", metavar="CLASS", default="", help="reject every other class")
+    serve.add_argument(
+        "--store", metavar="DIR", type=Path, help="keep the verdicts there (default: until it stops)"
+    )
+    serve.add_argument(
+        "--max-pictures", metavar="GB", type=float, default=2, help="the room for pictures (default: 2)"
+    )
+    serve.add_argument(
+        "--mqtt", metavar="URL", help="publish to mqtt[s]://[user:password@]host[:port][/topic]"
+    )
+    serve.add_argument(
+        "--no-token", action="store_true", help="with --host: let anybody inspect images and see the page"
     )
 
 

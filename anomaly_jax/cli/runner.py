@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +26,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message} (see --help)")
+        # The message may repeat a URL, and a stream's URL may hold a password.
+        raise UserError(re.sub(r"://\S+", "://…", f"{message} (see --help)"))
 
 
 def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:

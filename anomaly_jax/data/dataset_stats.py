@@ -14,6 +14,7 @@ from PIL import Image
 from anomaly_jax.data.dataset import Sample, by_class
 from anomaly_jax.data.images import name_of, read_image, white_level
 from anomaly_jax.data.near_copies import NearCopies, find_near_copies
+from anomaly_jax.data.picture_quality import Quality, measure_quality
 from anomaly_jax.errors import UserError
 from anomaly_jax.parallel import hosts
 from anomaly_jax.parallel.prefetch import prefetch
@@ -70,6 +71,7 @@ class DatasetStats:
     """Changes with any pixel or class, and not with the paths of the files."""
     digests: dict[Sample, bytes]
     """The `pixel_digest` of each image, in the order given."""
+    qualities: dict[Sample, Quality]
 
     @property
     def sizes(self) -> dict[str, tuple[int, int]]:
@@ -121,6 +123,7 @@ class _Measure(NamedTuple):
     digest: bytes
     grey: bool
     thumbnail: np.ndarray
+    quality: list[float]
 
 
 def _measure(sample: Sample) -> list[Any]:
@@ -131,7 +134,14 @@ def _measure(sample: Sample) -> list[Any]:
     plane = Image.fromarray(pixels[..., pixels.shape[-1] // 2]).convert("F")
     small = plane.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.LANCZOS, reducing_gap=4)
     thumbnail = (np.asarray(small) / (256 if peak >= 0 else 1)).astype(np.float16)
-    return [list(pixels.shape[:2]), peak, pixel_digest(pixels), is_grey(pixels), thumbnail]
+    return [
+        list(pixels.shape[:2]),
+        peak,
+        pixel_digest(pixels),
+        is_grey(pixels),
+        thumbnail,
+        list(measure_quality(pixels)),
+    ]
 
 
 def _agreed(values: Iterable[bool | None]) -> bool | None:
@@ -179,5 +189,7 @@ def dataset_stats(samples: list[Sample], *, curated: bool = False) -> DatasetSta
         )
         digest.update(ascii(name).encode() + b"".join(distinct))
     peak = max(measure.peak for measure in measures.values())
+    qualities = {sample: Quality(*measure.quality) for sample, measure in measures.items()}
     digests = {sample: measure.digest for sample, measure in measures.items()}
-    return DatasetStats(classes, white_level(peak) if peak >= 0 else None, digest.hexdigest(), digests)
+    white = white_level(peak) if peak >= 0 else None
+    return DatasetStats(classes, white, digest.hexdigest(), digests, qualities)

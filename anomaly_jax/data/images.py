@@ -38,7 +38,20 @@ class Encoded:
     open: Callable[[], IO[bytes]]
 
 
-ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray | Encoded
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A frame of a video or a camera, which is inspected as an image."""
+
+    source: str
+    number: int
+    pixels: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}, frame {self.number}"
+
+
+ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray | Encoded | Frame
 
 
 @cache
@@ -50,7 +63,7 @@ def image_formats() -> list[str]:
 
 def name_of(source: object) -> str | None:
     """The path or the name of a source that is a file."""
-    if isinstance(source, Encoded):
+    if isinstance(source, Encoded | Frame):
         return source.name
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
@@ -162,7 +175,9 @@ def read_with_alpha(source: ImageSource | ArrayLike) -> tuple[np.ndarray, np.nda
     name = name_of(source)
     suffix = Path(name or "").suffix.lower()
     try:
-        if name is not None:
+        if isinstance(source, Frame):
+            pixels = _from_array(source.pixels)
+        elif name is not None:
             pixels = _from_array(_from_file(source if isinstance(source, Encoded) else name, suffix))
         else:
             pixels = _from_array(_from_pil(source) if isinstance(source, Image.Image) else np.asarray(source))

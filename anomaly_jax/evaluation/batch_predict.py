@@ -1,7 +1,8 @@
 """Runs a model over a list of images, on all hosts, and calls a function on each verdict."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
+from itertools import count
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -45,7 +46,7 @@ def _unpacked(image: ImageSource, packed: Any) -> Result | str:
 
 def batch_predict(
     model: Detector,
-    images: Sequence[ImageSource],
+    images: Iterable[ImageSource],
     postprocess: Callable[[int, np.ndarray, Prediction], Extra],
     **options: object,
 ) -> Iterator[Result[Extra] | str]:
@@ -53,7 +54,7 @@ def batch_predict(
 
     Args:
         model: a model of images.
-        images: the same on every host.
+        images: the same on every host. With one host, they are read only when they are needed.
         postprocess: takes an image's index, its pixels and its verdict. It runs in a thread, on the host
             that read the image. It must return plain values, which can be sent to other hosts.
         **options: those of the model's `predict`.
@@ -68,11 +69,14 @@ def batch_predict(
             Result(found.verdict, postprocess(index, *found)) if isinstance(found, Inspected) else str(found)
         )
 
-    def results(indices: Sequence[int]) -> Iterator[Result[Extra] | str]:
-        inspected = model.inspect((images[index] for index in indices), **options)
-        return prefetch(finish, zip(indices, inspected, strict=True))
+    def results(indices: Iterable[int], some: Iterable[ImageSource]) -> Iterator[Result[Extra] | str]:
+        return prefetch(finish, zip(indices, model.inspect(some, **options), strict=False))
 
     if not hosts.are_several():
-        return results(range(len(images)))
-    packed = hosts.map_over_hosts(lambda own: map(_packed, results(own)), range(len(images)))
-    return map(_unpacked, images, packed)
+        return results(count(), images)
+    listed = list(images)
+
+    def packed(own: Sequence[int]) -> Iterator[list[object] | str]:
+        return map(_packed, results(own, (listed[index] for index in own)))
+
+    return map(_unpacked, listed, hosts.map_over_hosts(packed, range(len(listed))))

@@ -1,5 +1,6 @@
 """Measures a model on labelled images."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.input_checks import InputWarnings
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.report.gallery import Gallery, section_of
+from anomaly_jax.report.rows import PictureWriter, row_of
 from anomaly_jax.system.progress import progress
 
 
@@ -56,23 +58,27 @@ def _note_low_scores(name: str, is_low: list[bool], result: Evaluation) -> None:
         )
 
 
-def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluation) -> None:
+def _measure(
+    model: Detector, name: str, samples: list[Sample], result: Evaluation, pictures: PictureWriter | None
+) -> None:
     """Adds one class to `result`."""
-    masked = any(sample.masks for sample in samples)
+    number, masked = len(result.classes), any(sample.masks for sample in samples)
 
     def examine(index: int, pixels: np.ndarray, verdict: Prediction) -> list[Any]:
         pair = _pixel_pair(samples[index], verdict) if masked else None
         digest = pixel_digest(pixels)
-        return [model.has_learnt(digest), model.was_taught(digest), pair]
+        # The images of a benchmark such as MNIST have no names, so nobody looks for one.
+        picture = pictures.add(f"{number}-{index}", pixels, verdict) if pictures and verdict.path else ""
+        return [model.has_learnt(digest), model.was_taught(digest), pair, picture]
 
     pixels, warnings, rows, learnt, is_low = metrics.PixelMetrics(), InputWarnings(), [], [], []
-    taught = 0
+    taught, found_by_type = 0, dict[str, list[bool]]()
     results = batch_predict(model, [sample.image for sample in samples], examine)
     for found, sample in zip(progress(results, f"testing {name}", len(samples)), samples, strict=True):
         if isinstance(found, str):
             result.errors.append(found)
             continue
-        verdict, (was_learnt, was_taught, pair) = found
+        verdict, (was_learnt, was_taught, pair, picture) = found
         if was_taught:
             taught += 1
             continue
@@ -87,6 +93,10 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
         if not sample.anomalous:
             is_low.append(verdict.score < min(model.classes[verdict.class_name].calibration.scores))
         warnings.add(verdict)
+        label = (sample.defect_type or "defect") if sample.anomalous else ""
+        result.rows.append(row_of(verdict, picture, label))
+        if label:
+            found_by_type.setdefault(label, []).append(verdict.anomalous)
         rows.append((verdict.score, verdict.anomalous, sample.anomalous, *verdict.terms.values()))
         truth = pair[1] if isinstance(pair, list) else None
         result.gallery.add(section_of(sample.anomalous, verdict.anomalous), verdict, sample.image, truth)
@@ -98,13 +108,28 @@ def _measure(model: Detector, name: str, samples: list[Sample], result: Evaluati
         result.note(text)
     scores, alarms, anomalous, *terms = np.array(rows).reshape(-1, 3 + len(model.terms)).T
     outcomes = Outcomes(scores, dict(zip(model.terms, terms, strict=True)), alarms > 0, anomalous > 0)
+    if found_by_type:
+        result.type_recalls[name] = {kind: float(np.mean(x)) for kind, x in sorted(found_by_type.items())}
     result.add(name, metrics.image_metrics(scores, outcomes.anomalous) | pixels.compute(), outcomes)
 
 
-def evaluate(model: Detector, samples: list[Sample]) -> Evaluation:
-    """Computes all metrics that the labels allow. The model never sees a sample's class or label."""
+def _with_classes(model: Detector, samples: list[Sample]) -> list[Sample]:
+    """If one folder holds several of the model's classes, each image joins the one it is recognised as."""
+    names = {sample.class_name for sample in samples}
+    if len(names) > 1 or len(model.classes) == 1 or names <= model.classes.keys():
+        return samples
+    found = model.recognise([sample.image for sample in samples], unreadable=next(iter(model.classes)))
+    return [replace(sample, class_name=name) for sample, name in zip(samples, found, strict=True)]
+
+
+def evaluate(model: Detector, samples: list[Sample], pictures: PictureWriter | None = None) -> Evaluation:
+    """Computes all metrics that the labels allow. The model never sees a sample's class or label.
+
+    Args:
+        pictures: takes each image, for the report.
+    """
     result = Evaluation(Gallery(model.input_spec.white))
-    for name, members in by_class(samples).items():
-        _measure(model, name, members, result)
+    for name, members in by_class(_with_classes(model, samples)).items():
+        _measure(model, name, members, result, pictures)
     result.log()
     return result

@@ -14,7 +14,7 @@ from anomaly_jax.models.events import Event, FramePrediction, events
 from anomaly_jax.models.video_detector import VideoDetector
 from anomaly_jax.report.gallery import ANOMALOUS, NEAR, Gallery
 from anomaly_jax.report.overlay_writer import picture_stem
-from anomaly_jax.report.page import Report
+from anomaly_jax.report.page import About, Report
 from anomaly_jax.report.score_histogram import ScoreHistogram
 from anomaly_jax.report.tables import AddRow, path_cell, table, verdict_cells
 from anomaly_jax.report.timeline import Timeline
@@ -87,6 +87,7 @@ def _write(model: VideoDetector, videos: Sequence[Path], staging: Staging, overl
         inspection.errors,
         f"Events: {count}.",
         timelines=[timeline.plot() for timeline in inspection.timelines],
+        about=About.of(model),
     ).write(out)
     if not inspection.histogram.total:
         staging.mark_empty()

@@ -158,7 +158,7 @@ class Staging:
     def _put(self, name: str, replaceable: set[str]) -> str:
         """Moves one new file to its place, or beside it. Returns the name that it has there."""
         target = self._out / name
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             if name in replaceable or not target.exists():
                 _move(self.folder / name, target)

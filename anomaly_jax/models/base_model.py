@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from anomaly_jax.config import Schema
 from anomaly_jax.data.dataset_stats import short_digests
+from anomaly_jax.data.picture_quality import Quality, UsualQuality
 from anomaly_jax.data.tiling import InputSpec, TileLayout
 from anomaly_jax.errors import UserError
 from anomaly_jax.models import saved_model
@@ -45,6 +46,8 @@ class ProductClass(Generic[ClassState]):
     """Whether its training images were grey. None if that is unknown, or if only some were."""
     defect_types: tuple[str, ...] = ()
     """The types of defect that it was taught."""
+    quality: UsualQuality | None = None
+    """Of its training images, if that is known."""
 
 
 def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], ArrayTree]:
@@ -52,13 +55,15 @@ def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], A
     entry = {"name": name, "tiles": product.layout.tiles, "examples_key": product.examples_key}
     mask = {"ignored": product.layout.ignored, "fill": product.layout.fill}
     arrays = to_tree(product.state) | to_tree({"terms": product.terms} | mask)
-    return entry | {"grey": product.grey, "defect_types": product.defect_types} | asdict(
-        product.calibration
-    ), arrays
+    return entry | {
+        "grey": product.grey,
+        "defect_types": product.defect_types,
+        "quality": product.quality,
+    } | asdict(product.calibration), arrays
 
 
 def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) -> ProductClass:
-    rows, columns = entry.pop("tiles")
+    (rows, columns), quality = entry.pop("tiles"), entry.pop("quality", None)
     return ProductClass(
         layout=TileLayout((rows, columns), arrays.pop("ignored", None), arrays.pop("fill", None)),
         terms=from_tree(dict[str, TermState], arrays.pop("terms", {})),
@@ -66,6 +71,7 @@ def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) ->
         examples_key=entry.pop("examples_key"),
         grey=entry.pop("grey", None),
         defect_types=tuple(entry.pop("defect_types", ())),
+        quality=quality and UsualQuality(*(Quality(*values) for values in quality)),
         calibration=Calibration(**entry),
     )
 
@@ -96,6 +102,8 @@ class BaseModel(ABC, Generic[State, ClassState]):
     """The `short_digests` of the images or videos that it has learnt, so that a test can leave them out."""
     taught_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """The same for the defects that it was taught."""
+    folder: Path | None = None
+    """Where it was loaded from. A changed model has none until it is loaded again."""
     changes: tuple[Change, ...] = ()
     """Its `history`. A model that was just trained needs none."""
 
@@ -177,9 +185,13 @@ class BaseModel(ABC, Generic[State, ClassState]):
             `new`, with its own id.
         """
         changed = {name: own for name, own in new.classes.items() if own is not self.classes.get(name)}
+        estimates = []
         for name, product in changed.items():
             old, after = (before or self.calibrations).get(name), product.calibration
-            log.info("%s: %s", name, before_and_after(old, after, (measured or {}).get(name, Labelled())))
+            estimates.append(
+                f"{name}: {before_and_after(old, after, (measured or {}).get(name, Labelled()))}"
+            )
+            log.info("%s", estimates[-1])
             known = self.calibrations[name].passing_examples if name in self.classes else 0
             if after.passing_examples > known and not allow_misses:
                 raise UserError(
@@ -192,7 +204,11 @@ class BaseModel(ABC, Generic[State, ClassState]):
             new.taught_on.tolist(),
             [asdict(product.calibration) for product in changed.values()],
         ]
-        return replace(new, changes=(*self.history, next_change(self.id, action, added, content)))
+        return replace(
+            new,
+            folder=None,
+            changes=(*self.history, next_change(self.id, action, added, ". ".join(estimates), content)),
+        )
 
     def _fitted_thresholds(
         self, measured: Mapping[str, Labelled], names: list[str], **limits: float | None
@@ -310,6 +326,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
             state=from_tree(cls.state_type, arrays["shared"]),
             run=manifest["run"],
             examples=Examples(Path(folder).resolve().parent / EXAMPLES),
+            folder=Path(folder),
             image_size=size and tuple(size),
             trained_on=arrays.get("trained_on", short_digests([])),
             taught_on=arrays.get("taught_on", short_digests([])),

@@ -27,7 +27,7 @@ from anomaly_jax.models.prediction import Prediction, check_finite, label_region
 from anomaly_jax.models.terms import ImageScore, Values
 from anomaly_jax.models.trade_off import Labelled
 from anomaly_jax.parallel import devices
-from anomaly_jax.parallel.prefetch import batched, prefetch
+from anomaly_jax.parallel.prefetch import prefetch
 from anomaly_jax.system.progress import progress
 
 Encoding = TypeVar("Encoding")
@@ -215,14 +215,26 @@ class Detector(BaseModel[State, ClassState], Generic[State, ClassState, Encoding
         """Takes the arguments of `stream`, and returns its verdicts as a list."""
         return list(progress(self.stream(images, on_error=on_error, **options), "inspecting"))
 
-    def recognise(self, images: Sequence[ImageSource]) -> list[str]:
-        """The class of each image, without scoring it."""
-        names = list(self.classes)
+    def recognise(self, images: Sequence[ImageSource], *, unreadable: str | None = None) -> list[str]:
+        """The class of each image, without scoring it.
+
+        Args:
+            unreadable: what to return for an image that cannot be read. Without it, the error is raised.
+        """
+        names, found = list(self.classes), list[str]()
         if len(names) == 1:
             return names * len(images)
-        views = prefetch(lambda image: self.input_spec.cut(read_image(image))[0], images)
-        batches = (self.classify(self.encode(some, alone=False)) for some in batched(views, self.batch_size))
-        return [names[int(index)] for index in chain.from_iterable(batches)]
+        for batch in _in_batches(prefetch(self._decode, images), self.batch_size):
+            views = [image.view for image in batch if isinstance(image, _Decoded)]
+            indices = iter(self.classify(self.encode(views, alone=False)) if views else ())
+            for image in batch:
+                if isinstance(image, _Decoded):
+                    found.append(names[int(next(indices))])
+                elif unreadable is None:
+                    raise image
+                else:
+                    found.append(unreadable)
+        return found
 
     def warm_up(self) -> None:
         """Compiles what a verdict needs, so that the first real image is as quick as the rest."""

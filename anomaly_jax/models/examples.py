@@ -44,11 +44,14 @@ class Examples:
             if names and not any(folder.iterdir()):
                 folder.rmdir()
 
+    def has(self, key: str) -> bool:
+        return key.isalnum() and (self._folder / key / EXAMPLES_INDEX).exists()
+
     def nearest(self, key: str, embedding: np.ndarray) -> Path | None:
         """The kept image that is most like a new one, if the class has any here."""
         if key not in self._embeddings:
             index = self._folder / key / EXAMPLES_INDEX
-            found = key.isalnum() and index.exists()
+            found = self.has(key)
             self._embeddings[key] = np.array(json.loads(index.read_bytes()), np.float32) if found else None
         if (embeddings := self._embeddings[key]) is None:
             return None

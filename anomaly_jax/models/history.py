@@ -18,6 +18,8 @@ class Change(NamedTuple):
     """`train`, `extend`, `teach` or `calibrate`."""
     added: str
     """What the step added or set, in words."""
+    estimates: str = ""
+    """The false alarms and the recall, before and after it."""
 
 
 def trained(origin: str) -> Change:
@@ -25,11 +27,11 @@ def trained(origin: str) -> Change:
     return Change(hashlib.sha256(origin.encode()).hexdigest()[:_ID_DIGITS], None, "train", "")
 
 
-def next_change(parent: str, action: str, added: str, content: object) -> Change:
+def next_change(parent: str, action: str, added: str, estimates: str, content: object) -> Change:
     """The same change of the same model always gives the same id.
 
     Args:
         content: plain values that tell this change from others with the same words.
     """
     digest = hashlib.sha256(json.dumps([parent, action, added, content]).encode()).hexdigest()
-    return Change(digest[:_ID_DIGITS], parent, action, added)
+    return Change(digest[:_ID_DIGITS], parent, action, added, estimates)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TypedDict
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from anomaly_jax.data.images import ImageSource, read_image, resize_map, thumbnail
 from anomaly_jax.models.prediction import Prediction, segment
@@ -40,14 +40,31 @@ def heat_colours(values: np.ndarray, pixel_threshold: float) -> np.ndarray:
     return np.stack([np.interp(values, stops, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
 
 
-def jpeg(image: Image.Image) -> bytes:
-    (image if image.mode == "RGB" else image.convert("RGB")).save(file := io.BytesIO(), "JPEG", quality=80)
+def jpeg(image: Image.Image, quality: int = 80) -> bytes:
+    (image if image.mode == "RGB" else image.convert("RGB")).save(
+        file := io.BytesIO(), "JPEG", quality=quality
+    )
     return file.getvalue()
 
 
 def embed(image: Image.Image) -> str:
     """Encodes an image as a data URL."""
     return "data:image/jpeg;base64," + base64.b64encode(jpeg(image)).decode()
+
+
+def _heat(verdict: Prediction) -> Image.Image:
+    """The coarse map in colour. It is transparent where the image is normal."""
+    values = verdict.coarse_map
+    opacity = (150 * (5 * values / verdict.pixel_threshold - 4).clip(0, 1)).astype(np.uint8)
+    if not opacity.any():
+        return Image.new("RGBA", (1, 1))
+    return Image.fromarray(np.dstack([heat_colours(values, verdict.pixel_threshold), opacity]))
+
+
+def heat_layer(verdict: Prediction) -> bytes:
+    """A small PNG that a page stretches over the image."""
+    _heat(verdict).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Image.Image:
@@ -62,12 +79,10 @@ def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Imag
         An RGB picture, whose longer side has at most 1280 pixels.
     """
     picture = thumbnail(pixels, min(_OVERLAY_SIDE, max(verdict.size)), white)
-    values = verdict.coarse_map
-    opacity = (150 * (5 * values / verdict.pixel_threshold - 4).clip(0, 1)).astype(np.uint8)
-    if opacity.any():
-        heat = Image.fromarray(np.dstack([heat_colours(values, verdict.pixel_threshold), opacity]))
+    heat = _heat(verdict)
+    if shown := heat.getbbox():
         # Only the part that shows is enlarged.
-        left, top, right, bottom = heat.getbbox() or (0, 0, *heat.size)
+        left, top, right, bottom = shown
         gain = np.tile(np.divide(picture.size, heat.size), 2)
         box = np.rint(gain * (left - 1, top - 1, right + 1, bottom + 1)).clip(0, picture.size * 2).astype(int)
         source = (box / gain).clip(0, heat.size * 2)
@@ -81,11 +96,20 @@ def overlaid(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Imag
 
 
 def _outlined(picture: Image.Image, mask: np.ndarray) -> Image.Image:
+    """With a thin line around the mask, which leaves what is inside it visible."""
     inside = Image.fromarray(resize_map(mask, picture.height, picture.width) > 0).convert("L")
+    inner, outer = (inside.filter(ImageFilter.MaxFilter(side)) for side in (3, 5))
     result = picture.copy()
-    result.paste((255, 0, 0), mask=inside.filter(ImageFilter.MaxFilter(5)))
-    result.paste(Image.blend(picture, Image.new("RGB", picture.size, (255, 0, 0)), 0.2), mask=inside)
+    result.paste((255, 0, 0), mask=ImageChops.subtract(outer, inner))
     return result
+
+
+def _close_up(pixels: np.ndarray, verdict: Prediction, white: int | None) -> Image.Image:
+    """The image's own pixels around the peak of the map."""
+    peak = np.unravel_index(verdict.coarse_map.argmax(), verdict.coarse_map.shape)
+    centre = (np.array(peak) + 0.5) / verdict.coarse_map.shape * verdict.size
+    top, left = np.minimum(centre - _SIDE / 2, np.subtract(verdict.size, _SIDE)).clip(min=0).astype(int)
+    return thumbnail(pixels[top : top + _SIDE, left : left + _SIDE], _SIDE, white)
 
 
 def figure(
@@ -97,7 +121,8 @@ def figure(
     is_taught: bool = False,
 ) -> Figure:
     """With `is_taught`, `truth` is what was taken for the defect."""
-    picture = thumbnail(read_image(source), _SIDE, white)
+    pixels = read_image(source)
+    picture = thumbnail(pixels, _SIDE, white)
     size = picture.height, picture.width
     heat = Image.fromarray(heat_colours(resize_map(verdict.coarse_map, *size), verdict.pixel_threshold))
     panels = {"Input": picture}
@@ -113,9 +138,10 @@ def figure(
         dimmed = shown * np.asarray(picture) + (1 - shown) * np.array(_BACKGROUND_TINT)
         panels["Part; the background is blue"] = Image.fromarray(dimmed.astype(np.uint8))
     panels["Score map"] = Image.blend(picture, heat, 0.6)
-    panels["Segmentation"] = _outlined(
-        picture, verdict.anomalous & segment(verdict.coarse_map, verdict.pixel_threshold)
-    )
+    if verdict.anomalous:
+        panels["Outline"] = _outlined(picture, segment(verdict.coarse_map, verdict.pixel_threshold))
+    if max(verdict.size) > 2 * _SIDE:
+        panels["Highest score, in original pixels"] = _close_up(pixels, verdict, white)
     if verdict.nearest_normal:
         panels["Nearest good example"] = thumbnail(read_image(verdict.nearest_normal), _SIDE)
     return {

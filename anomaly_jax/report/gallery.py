@@ -17,6 +17,8 @@ LEFT_OUT = "Left out of training, as they look least normal by far"
 ADDED = "Now treated as good, with their earlier verdicts, the worst first"
 TAUGHT_DEFECTS = "Taught as defects, with their earlier verdicts"
 NOT_TAUGHT = "Left out, as they look like good images"
+OF_VERDICTS = FALSE_ALARMS, MISSES, FOUND, PASSED, ANOMALOUS, NEAR
+"""A report that has a row for each image shows these sections' figures in its list."""
 _PER_CLASS = {FALSE_ALARMS: 3, MISSES: 3, FOUND: 3, PASSED: 1, ANOMALOUS: 12, NEAR: 2}
 _PER_CLASS |= {ADDED: 30, LEFT_OUT: 30, LEAST_NORMAL: 5, NOT_TAUGHT: 100, TAUGHT_DEFECTS: 100}
 _PER_SECTION = 30

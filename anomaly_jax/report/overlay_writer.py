@@ -1,7 +1,7 @@
 """The overlay and the mask of each inspected image, as files."""
 
 import io
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
@@ -44,17 +44,15 @@ def picture_stem(number: str, source: object, suffixes: dict[str, str], in_use: 
 class OverlayWriter:
     """Names each picture by its image's number and stem, because stems may repeat."""
 
-    def __init__(
-        self, out: Path, files: Sequence[object], white: int | None, in_use: Collection[str]
-    ) -> None:
-        self._out, self._files, self._white, self._in_use = out, files, white, set(in_use)
+    def __init__(self, out: Path, digits: int, white: int | None, in_use: Collection[str]) -> None:
+        self._out, self._digits, self._white, self._in_use = out, digits, white, set(in_use)
         for folder in _FOLDERS:
             (out / folder).mkdir(exist_ok=True)
 
     def add(self, index: int, pixels: np.ndarray, verdict: Prediction) -> list[str]:
         """Writes both pictures, and returns their paths within `out`."""
-        number = str(index + 1).zfill(len(str(len(self._files))))
-        stem = picture_stem(number, self._files[index], _FOLDERS, self._in_use)
+        number = str(index + 1).zfill(self._digits)
+        stem = picture_stem(number, verdict.path, _FOLDERS, self._in_use)
         names = [f"{folder}/{stem}{suffix}" for folder, suffix in _FOLDERS.items()]
         mask = _png(verdict.mask) if verdict.anomalous else _empty_mask(verdict.size)
         for name, data in zip(names, (jpeg(overlaid(pixels, verdict, self._white)), mask), strict=True):

@@ -1,191 +1,122 @@
-"""An HTTP server for a model of images. It needs the `serve` extra."""
+"""Puts a station together, and runs it. It needs the `serve` extra."""
 
 import ipaddress
 import logging
+import signal
 import socket
-import threading
-from typing import TYPE_CHECKING, Annotated
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from anomaly_jax.data.images import Encoded
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.detector import Detector
-from anomaly_jax.report.figures import embed, overlaid
-from anomaly_jax.report.page import render
+from anomaly_jax.station.access import Access, find_token
+from anomaly_jax.station.alarms import Listener
+from anomaly_jax.station.camera import Camera
+from anomaly_jax.station.line import Line
+from anomaly_jax.station.metrics import Metrics
+from anomaly_jax.station.mqtt import Mqtt
+from anomaly_jax.station.store import Store
+from anomaly_jax.station.updates import Updates, model_in_use
+from anomaly_jax.station.watched_folder import WatchedFolder
 from anomaly_jax.system.extras import import_extra
-from anomaly_jax.system.out_of_memory import is_out_of_memory
+from anomaly_jax.system.files import locked
 
 if TYPE_CHECKING:
     import fastapi
-    import pydantic
-    import uvicorn
-    from starlette.types import ASGIApp, Message, Receive, Scope, Send
-else:
-    fastapi = import_extra("fastapi", "serve")
-    pydantic = import_extra("pydantic", "serve")
-    uvicorn = import_extra("uvicorn", "serve")
-    import_extra("python_multipart", "serve")
 
 log = logging.getLogger(__name__)
 
-_CONCURRENT_UPLOADS = 2
-"""With two, one upload is decoded while the other is scored. More would only need more memory."""
-_FORM_BYTES = 4096
+_GRACE_SECONDS = 3
+"""How long a request, such as a stalled upload, may delay the end."""
 
 
-class Region(pydantic.BaseModel):
-    box: tuple[int, int, int, int] = pydantic.Field(description="Left, top, right and bottom, in pixels")
-    area: int
-    score: float
-    defect_type: str
+class Options(NamedTuple):
+    """The options of `serve`, as its `--help` describes them."""
+
+    host: str = "127.0.0.1"
+    port: int = 8000
+    max_upload: float = 100
+    watch: Path | None = None
+    source: str | None = None
+    product: str = ""
+    store: Path | None = None
+    max_pictures: float = 2
+    mqtt: str | None = None
+    no_token: bool = False
+
+    def check(self) -> None:
+        if not self.max_upload > 0:
+            raise UserError(f"the largest upload must be positive, not {self.max_upload:g} MB")
+        if not self.max_pictures >= 0:
+            raise UserError(f"the room for pictures cannot be {self.max_pictures:g} GB")
+        if self.watch and not self.store:
+            raise UserError("--watch needs --store DIR, which remembers the files that have their verdict")
+        if self.watch and not self.watch.is_dir():
+            raise UserError(f"{self.watch}: no such folder")
 
 
-class Verdict(pydantic.BaseModel):
-    class_name: str = pydantic.Field(serialization_alias="class")
-    score: float = pydantic.Field(description="A typical good image scores 1")
-    threshold: float
-    anomalous: bool = pydantic.Field(description="Whether the score exceeds the threshold")
-    defect_type: str = pydantic.Field(description="A taught type, or 'unknown'. Empty for a good image")
-    regions: list[Region] = pydantic.Field(description="The defects, the worst first")
-    terms: dict[str, float] = pydantic.Field(description="The value of each term of the score")
-    warning: str = pydantic.Field(description="How the image's format differs from the training images'")
-    overlay: str | None = pydantic.Field(
-        description="With overlay=true, the image with its heat map, as a data URL"
-    )
+@contextmanager
+def station(model: Detector, options: Options, access: Access) -> Iterator["fastapi.FastAPI"]:
+    """Compiles the model, starts the sources, and gives the ASGI application."""
+    for module in ("fastapi", "python_multipart"):
+        import_extra(module, "serve")
+    from anomaly_jax.station.routes import routes
+
+    with ExitStack() as stack:
+        if folder := options.store:
+            stack.enter_context(locked(folder / ".lock", f"{folder}: another station is using this store"))
+        store = Store(folder, 1e9 * options.max_pictures)
+        stack.callback(store.close)
+        listeners: list[Listener] = [metrics := Metrics()]
+        if options.mqtt:
+            listeners.append(mqtt := Mqtt(options.mqtt))
+            stack.callback(mqtt.close)
+        line = Line(model_in_use(model, store), store, listeners, options.product)
+        stack.callback(line.stop)
+        if line.model is not model:
+            log.info("Going on with the model %s, which this station made from %s", line.model.id, model.id)
+        if options.watch or options.source:
+            source = (
+                WatchedFolder(options.watch, line) if options.watch else Camera(options.source or "", line)
+            )
+            source.start()
+            stack.callback(source.stop)
+        yield routes(line, Updates(model, line), metrics, access, options.max_upload)
 
 
-def _limit_upload_size(app: "ASGIApp", megabytes: float) -> "ASGIApp":
-    """Middleware that refuses a body as soon as it is known to be too large, declared or not."""
-
-    async def call(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        declared = int(dict(scope.get("headers", ())).get(b"content-length", 0))
-        received = 0
-
-        def check() -> None:
-            if max(declared, received) > 1e6 * megabytes + _FORM_BYTES:
-                raise fastapi.HTTPException(413, f"the upload is larger than the limit of {megabytes:g} MB")
-
-        async def counted() -> "Message":
-            nonlocal received
-            check()
-            message = await receive()
-            received += len(message.get("body", b""))
-            check()
-            return message
-
-        await app(scope, counted, send)
-
-    return call
-
-
-def _check_names(kind: str, given: list[str], known: str) -> None:
-    if unknown := sorted(set(given) - {known}):
-        names = ", ".join(map(repr, unknown))
-        raise fastapi.HTTPException(400, f"unknown {kind} {names}; the only one is '{known}'")
-    if len(given) > 1:
-        raise fastapi.HTTPException(400, f"the {kind} '{known}' is given {len(given)} times; give it once")
-
-
-async def _check_request(request: fastapi.Request) -> None:
-    """Refuses what FastAPI would silently ignore: all files but the last, and unknown parameters."""
-    fields = (await request.form()).multi_items()
-    files = [value.filename or name for name, value in fields if not isinstance(value, str)]
-    if len(files) > 1:
-        raise fastapi.HTTPException(
-            400, f"got {len(files)} files ({', '.join(files)}); send one image in each request"
-        )
-    _check_names("form field", [name for name, _ in fields], "file")
-    _check_names("query parameter", [name for name, _ in request.query_params.multi_items()], "overlay")
-
-
-def _inspect(model: Detector, upload: Encoded, overlay: bool) -> Verdict:
-    [found] = model.inspect([upload])
-    if isinstance(found, UserError):
-        raise found
-    pixels, verdict = found
-    return Verdict(
-        **{
-            name: getattr(verdict, name)
-            for name in ("class_name", "score", "threshold", "anomalous", "defect_type", "terms", "warning")
-        },
-        regions=[Region.model_validate(region.as_dict()) for region in verdict.regions],
-        overlay=embed(overlaid(pixels, verdict, model.input_spec.white)) if overlay else None,
-    )
-
-
-def application(
-    model: Detector, *, megabytes: float = 100, host_names: list[str] | None = None
-) -> fastapi.FastAPI:
-    """Compiles the model, and builds the application that serves it.
-
-    Args:
-        model: a model of images.
-        megabytes: the size of the largest upload.
-        host_names: the host names that it answers to, or None for all.
-
-    Returns:
-        An ASGI application.
-    """
-    from fastapi.middleware.trustedhost import TrustedHostMiddleware
-
-    app = fastapi.FastAPI(title="Visual anomaly detection")
-    semaphore = threading.BoundedSemaphore(_CONCURRENT_UPLOADS)
-    app.add_middleware(_limit_upload_size, megabytes=megabytes)
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=host_names)
-    page = render("serve.html", classes=list(model.classes), megabytes=megabytes)
-    model.warm_up()
-
-    @app.get("/", include_in_schema=False, response_class=fastapi.responses.HTMLResponse)
-    async def home() -> str:
-        return page
-
-    @app.get("/health")
-    async def health() -> dict[str, str | list[str]]:
-        """Answers once the model is ready, also while it is busy."""
-        return {"status": "ok", "method": model.schema.method, "classes": list(model.classes)}
-
-    refusals = {
-        400: "The file is not a readable image, or the request has several files or an unknown parameter",
-        413: "The upload is too large",
-        503: "There is not enough memory for this image",
-    }
-
-    @app.post(
-        "/predict",
-        dependencies=[fastapi.Depends(_check_request)],
-        responses={status: {"description": text} for status, text in refusals.items()},
-    )
-    def predict(file: Annotated[fastapi.UploadFile, fastapi.File()], overlay: bool = False) -> Verdict:
-        """The verdict on one image."""
-        upload = Encoded(file.filename or "the upload", lambda: file.file)
-        with semaphore:
-            try:
-                return _inspect(model, upload, overlay)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    message = f"{upload.name}: there is not enough memory to inspect it"
-                    raise fastapi.HTTPException(503, message) from error
-                if isinstance(error, UserError):
-                    raise fastapi.HTTPException(400, str(error)) from error
-                raise
-
-    return app
-
-
-def serve(model: Detector, host: str, port: int, megabytes: float) -> None:
-    """Runs the server until it is interrupted."""
-    if not megabytes > 0:
-        raise UserError(f"the largest upload must be positive, not {megabytes:g} MB")
+def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except (OSError, OverflowError) as error:
         raise UserError(f"cannot listen on {host}, port {port} ({error}); choose another --port") from error
-    address, port = listener.getsockname()[:2]
-    # Any web page could otherwise reach a loopback server, through a name that it points here.
-    private = ":" not in address and ipaddress.ip_address(address).is_loopback
-    app = application(
-        model, megabytes=megabytes, host_names=[host, address, "localhost"] if private else None
-    )
-    log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    # Each connection inherits this. Without it, an answer waits for the client's delayed acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(model: Detector, options: Options) -> None:
+    """Runs a station until it is interrupted."""
+    options.check()
+    uvicorn = import_extra("uvicorn", "serve")
+    with _listen(options.host, options.port) as listener:
+        address, port = listener.getsockname()[:2]
+        is_local = ipaddress.ip_address(address).is_loopback
+        if options.store:
+            options.store.mkdir(mode=0o700, parents=True, exist_ok=True)
+        token, names = find_token(options.store), (options.host.lower(), address, "localhost")
+        access = Access(token.value, is_local or options.no_token, names if is_local else ())
+        with station(model, options, access) as app:
+            # After its own end, uvicorn passes the signal on. By default, that would skip the clean-up.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
+            needs = (
+                "Marking a verdict and changing the model need" if access.is_open else "All but /health needs"
+            )
+            log.info("%s the token %s", needs, token.place)
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
+            uvicorn.Server(config).run([listener])

@@ -10,6 +10,7 @@ RECORDS = ".rdcfa-jax"
 """A hidden folder among the results. `<command>.json` in it lists what that command wrote."""
 RUN_FILE, EXAMPLES, EXAMPLES_INDEX = "run.json", "examples", "embeddings.json"
 PREDICTIONS, EVENTS, METRICS, REPORT = "predictions.csv", "events.csv", "metrics.json", "report.html"
+EVALUATION = "evaluation.csv"
 OVERLAYS, MASKS = "overlays", "masks"
 PICTURES_MARKER = ".results"
 """Marks a folder of overlays or masks that no record may list."""
@@ -19,6 +20,7 @@ Record = dict[str, list[str]]
 
 _FIRST_BYTES = {
     PREDICTIONS: rb"\W*path\W+(class|frame)\W+score\W+threshold\W+anomalous\b",
+    EVALUATION: rb"\W*path\W+class\W+label\W+score\W+threshold\W+anomalous\b",
     EVENTS: rb"\W*path\W+start\W+end\W+peak\W+score\b",
     METRICS: rb'\W*mean": \{[^{}]*\},\s*"classes": \{',
     REPORT: rb'(?s)<!doctype html>.*<title>Inspection report</title>\s*<link rel="icon" href="data:,">',

@@ -19,6 +19,7 @@ from anomaly_jax.models import saved_model
 from anomaly_jax.models.base_model import BaseModel
 from anomaly_jax.models.examples import EXAMPLES, Examples
 from anomaly_jax.parallel import hosts
+from anomaly_jax.report.page import About
 from anomaly_jax.system.ownership import METRICS
 from anomaly_jax.training.workdir import MODEL, claim
 
@@ -36,8 +37,8 @@ class Task(Generic[Model]):
     data_digest: str
     train: Callable[[str, Path | None], Model]
     """Takes the run's fingerprint and the workdir. Of several hosts, only the first has a workdir."""
-    test: Callable[[Model, Path], Evaluation] | None = None
-    """Takes the model and the workdir."""
+    test: Callable[[Model, Path, Path], Evaluation] | None = None
+    """Takes the model, the workdir, and the folder in which the results are written."""
 
 
 class Outcome(NamedTuple, Generic[Model]):
@@ -108,8 +109,8 @@ def run(task: Task[Model], workdir: Path | None, *, overwrite: bool = False) -> 
         log.info("%s", "\n".join(model.describe()))
         if not (workdir and task.test):
             return Outcome(model, Evaluation())
-        result = task.test(model, workdir)
         with staged(workdir, "train", tables=[METRICS]) as staging:
-            result.write(staging.folder, model.calibrations)
+            result = task.test(model, workdir, staging.folder)
+            result.write(staging.folder, model.calibrations, About.of(replace(model, folder=workdir / MODEL)))
         result.errors += staging.errors
     return Outcome(model, result)

@@ -37,4 +37,6 @@ def video_task(
         model = train(VideoJob(config, found, footage.name, run, folder))
         return replace(model, trained_on=short_digests(found.digests))
 
-    return Task(model_type, config, found.digest, train_model, lambda model, _: evaluate(model, footage.test))
+    return Task(
+        model_type, config, found.digest, train_model, lambda model, *_: evaluate(model, footage.test)
+    )

@@ -2,10 +2,8 @@ import json
 from typing import NamedTuple
 
 import pytest
-from fastapi.testclient import TestClient
 
-from anomaly_jax.station.server import application
-from tests.support import rows_in
+from tests.support import rows_in, served
 
 
 class Answer(NamedTuple):
@@ -33,8 +31,8 @@ def inspect(request, recipe, image_run, image_model, tmp_path, capsys):
         ], errors
 
     def server(paths):
-        client = TestClient(application(image_model))
-        replies = [client.post("/predict", files={"file": (x.name, x.read_bytes())}) for x in paths]
+        with served(image_model) as client:
+            replies = [client.post("/predict", files={"file": (x.name, x.read_bytes())}) for x in paths]
         assert {reply.status_code for reply in replies} <= {200, 400}
         answers = [reply.json() for reply in replies if reply.is_success]
         errors = [reply.json()["detail"] for reply in replies if not reply.is_success]

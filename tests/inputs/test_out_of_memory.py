@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 
 from anomaly_jax.cli import runner
 from anomaly_jax.data.images import Encoded, read_image
 from anomaly_jax.errors import UnreadableImage
-from anomaly_jax.station.server import application
+from tests.support import served
 
 
 def in_numpy(*_):
@@ -54,6 +53,7 @@ def test_decoding_names_the_file():
 
 @pytest.mark.parametrize("fail", [in_numpy, on_a_gpu, lambda _: read_image(Encoded("a.png", in_numpy))])
 def test_the_server(fail):
-    model = SimpleNamespace(classes=["part"], warm_up=lambda: None, inspect=fail)
-    reply = TestClient(application(model)).post("/predict", files={"file": ("a.png", b"")})
+    model = SimpleNamespace(id="0", batch_size=1, check_classes=list, warm_up=lambda: None, inspect=fail)
+    with served(model) as client:
+        reply = client.post("/predict", files={"file": ("a.png", b"")})
     assert reply.status_code == 503 and "a.png: there is not enough memory" in reply.json()["detail"]

@@ -6,14 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from fastapi.testclient import TestClient
 
 import cman_jax.terms
 import rdcfa_jax.terms
 from anomaly_jax.config import load_config
 from anomaly_jax.errors import UserError
-from anomaly_jax.station.server import application
-from tests.support import RECIPES, Recipe, images_of, quick_only, rows_in, save, street
+from tests.support import RECIPES, Recipe, images_of, quick_only, rows_in, save, served, street
 
 
 @pytest.fixture(autouse=True)
@@ -44,8 +42,11 @@ def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tm
 
     assert recipe.main(["predict", "--model", tmp_path / "model", "--out", tmp_path / "out", path]) == 0
     assert float(rows_in(tmp_path / "out")[0]["tint"]) == pytest.approx(odd.terms["tint"])
-    assert f"tint {odd.terms['tint']:.3f}" in (tmp_path / "out/report.html").read_text()
-    answer = TestClient(application(model)).post("/predict", files={"file": path.read_bytes()}).json()
+    assert (
+        f'"tint":{float(rows_in(tmp_path / "out")[0]["tint"])}' in (tmp_path / "out/report.html").read_text()
+    )
+    with served(model) as client:
+        answer = client.post("/predict", files={"file": path.read_bytes()}).json()
     assert answer["terms"] == pytest.approx(odd.terms, rel=0.01)
 
     model.export(tmp_path / "m.onnx", terms=True)

@@ -7,15 +7,13 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from fastapi.testclient import TestClient
 
 import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.station.server import application
 from rdcfa_jax.main import main
 from rdcfa_jax.taught import fitting
 from rdcfa_jax.taught.head import Examples, GoodPatches
-from tests.support import command_runner, images_of, metrics_in, rows_in, save, scores, spotted
+from tests.support import command_runner, images_of, metrics_in, rows_in, save, scores, served, spotted
 
 PLACES = [(70, 90), (170, 150), (90, 170), (160, 75), (60, 140), (180, 110)]
 
@@ -195,8 +193,8 @@ def test_the_type_reaches_the_table_the_report_and_the_server(taught, taught_fol
     assert main(["predict", f"--model={taught_folder}", f"--out={tmp_path}", str(image)]) == 0
     [row] = rows_in(tmp_path)
     assert row["defect_type"] == "'=scratch" and json.loads(row["regions"])[0]["defect_type"] == "=scratch"
-    assert float(row["taught"]) > 1 and "Anomalous: =scratch" in (tmp_path / "report.html").read_text()
-    with TestClient(application(taught)) as client:
+    assert float(row["taught"]) > 1 and '"defect_type":"=scratch"' in (tmp_path / "report.html").read_text()
+    with served(taught) as client:
         answer = client.post("/predict", files={"file": image.read_bytes()}).json()
     assert answer["defect_type"] == answer["regions"][0]["defect_type"] == "=scratch"
 

@@ -1,31 +1,25 @@
 """A real server, on a free port of loopback."""
 
+import base64
 import re
-import subprocess
-import sys
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from starlette.datastructures import Headers
 
+from anomaly_jax.station.access import Access, find_token
+from anomaly_jax.station.server import _listen
 from rdcfa_jax.main import main
-from tests.support import ROOT, command_runner, rows_in
+from tests.station.support import running, wait_for
+from tests.support import TOKEN, command_runner, rows_in
 
 
 @pytest.fixture(scope="module")
 def url(published_run):
-    command = (
-        "-m",
-        "rdcfa_jax.main",
-        "serve",
-        "--model",
-        published_run / "model",
-        "--port=0",
-        "--max-upload=1",
-    )
-    with subprocess.Popen([sys.executable, *command], cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        yield re.search(r"http\S+", process.stdout.readline())[0]
-        process.terminate()
+    with running(published_run / "model", "--max-upload=1") as (_, address):
+        yield address
 
 
 @pytest.fixture
@@ -36,7 +30,10 @@ def client(url):
 
 def test_it_listens_on_loopback_and_describes_itself(url, client):
     assert url.startswith("http://127.0.0.1:")
-    assert client.get("/health").json() == {"status": "ok", "method": "rdcfa", "classes": ["gear", "plate"]}
+    health = client.get("/health").json()
+    assert re.fullmatch("[0-9a-f]{12}", health.pop("model"))
+    assert health == {"status": "ok", "method": "rdcfa", "classes": ["gear", "plate"], "alarms": []}
+    assert "POST /predict" in (docs := client.get("/docs").text) and "https://" not in docs
     schema = client.get("/openapi.json").json()
     assert {"200", "400", "413"} <= schema["paths"]["/predict"]["post"]["responses"].keys()
     assert (
@@ -63,7 +60,8 @@ def test_it_keeps_answering_after_bad_uploads(client, parts_folder):
     form = {"Content-Type": "multipart/form-data; boundary=x"}
     assert client.post("/predict", content=iter([start, bytes(1_100_000)]), headers=form).status_code == 413
     assert client.post("/predict", content=b"nonsense", headers=form).status_code == 400
-    assert client.post("/predict", content=b"no form").status_code == 422
+    assert client.post("/predict", content=b"no form").status_code == 400
+    assert client.post("/predict", content=iter([bytes(1_100_000)])).status_code == 413
     assert "notes.txt" in client.post("/predict", files={"file": ("notes.txt", b"hello")}).json()["detail"]
     good = next(parts_folder.glob("gear/train/good/*")).read_bytes()
     assert client.post("/predict", files={"file": good}).json()["anomalous"] is False
@@ -97,18 +95,51 @@ def test_a_taken_port_is_named(url, published_run, capsys):
     assert status == 1 and "another --port" in error
 
 
-def test_a_dropped_image_shows_its_verdict_and_heat_map(page, url, parts_folder):
-    page.goto(url)
-    drop = """([bytes, name]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
-    }"""
-    page.evaluate(drop, [list((parts_folder / "gear/test/flaw/7.png").read_bytes()), "<b>x.png"])
-    page.wait_for_function("document.querySelector('#results img')?.naturalWidth === 256")
-    assert "Anomalous <b>x.png" in page.inner_text("#results")
-    page.set_input_files("#file", {"name": "notes.txt", "mimeType": "text/plain", "buffer": b"hello"})
-    assert (
-        "notes.txt: cannot be read"
-        in page.wait_for_selector("article:has-text('Not inspected')").inner_text()
-    )
+def test_changes_need_the_token_and_other_sites_get_nothing(client, parts_folder):
+    image = next(parts_folder.glob("gear/train/good/*")).read_bytes()
+    for path in ("/verdicts/1/mark?really=crack", "/model/learn", "/model/back"):
+        for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic !"}):
+            assert client.post(path, headers=headers).status_code == 401
+    token = {"Authorization": f"Bearer {TOKEN}"}
+    assert "cannot learn" in client.post("/model/learn", headers=token).json()["detail"]
+    counts = client.get("/state").json()["counts"]
+    for foreign in (
+        {"Origin": "http://another.invalid"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
+        assert client.post("/predict", content=image, headers=token | foreign).status_code == 403
+        assert client.get("/verdicts.csv", headers=foreign).status_code == 403
+    assert client.get("/state").json()["counts"] == counts
+
+
+def test_beyond_loopback_all_but_health_needs_the_token():
+    def status(access, path, **headers):
+        refusal = access.refusal("GET", path, Headers({"host": "line-3:8000", **headers}))
+        return refusal and refusal.status
+
+    closed = Access(TOKEN, is_open=False)
+    assert [status(closed, x) for x in ("/health", "/", "/metrics", "/verdicts.csv")] == [None, 401, 401, 401]
+    password = base64.b64encode(f"anybody:{TOKEN}".encode()).decode()
+    assert status(closed, "/", authorization=f"Basic {password}") is None
+    assert status(Access("", is_open=False), "/", authorization="Bearer ") == 401
+
+
+def test_the_token_of_a_store_stays_and_is_private(tmp_path):
+    assert find_token(tmp_path) == find_token(tmp_path) != find_token(None)
+    assert (tmp_path / "token").stat().st_mode & 0o077 == 0
+
+
+def test_a_stalled_upload_does_not_hold_off_the_end(pixel_run):
+    with running(pixel_run / "model", package="cman_jax") as (process, address):
+        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stalled:
+            stalled.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nx")
+            assert httpx.get(f"{address}/health", trust_env=False).is_success
+            process.terminate()
+            wait_for(lambda: process.poll() is not None)
+
+
+def test_answers_are_not_delayed():
+    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with listener.accept()[0] as accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -160,7 +160,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
         yield container, stream
 
 
-def _pixels(frame: VideoFrame) -> np.ndarray:
+def pixels_of(frame: VideoFrame) -> np.ndarray:
     """Grey of more than 8 bits keeps its values, as it does in a picture."""
     deep = frame.format.name.startswith("gray1")
     pixels = frame.to_ndarray().astype(np.uint16)[..., None] if deep else frame.to_ndarray(format="rgb24")
@@ -175,7 +175,7 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
     try:
         with _opened(path) as (container, stream):
             for frame in _frames(container, stream):
-                yield _pixels(frame)
+                yield pixels_of(frame)
                 count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
         position = f" past frame {count}" if count else ""

@@ -1,7 +1,5 @@
 // Draws the totals, the charts and the table of verdicts for the chosen class and threshold.
-const $ = id => document.getElementById(id);
-const sum = numbers => numbers.reduce((a, b) => a + b, 0);
-const percent = (part, whole) => whole ? `${(100 * part / whole).toFixed(1)}%` : "-";
+const {groups, unit, about} = data, saved = new Map(data.saved);
 const names = [...new Set(groups.map(group => group.name))];
 const labelled = groups.some(group => group.kind !== "unlabelled");
 
@@ -11,22 +9,31 @@ const low = 0.95 * Math.min(...ends), high = 1.05 * Math.max(...ends);
 const along = score => Math.log(score / low) / Math.log(high / low);
 const stops = [];
 for (let x = +low.toPrecision(3); x <= high; x = +(x + 10 ** (Math.floor(Math.log10(x) + 1e-9) - 2)).toPrecision(3)) stops.push(x);
-const SLIDER_STEPS = 2000;
-let trial = null;
+// The thresholds that are being tried, by class.
+const trials = new Map(), afterDrawing = [];
+// A model of one class serves test folders of any name.
+const modelClass = name => saved.has(name) ? name : [...saved.keys()][0];
+const thresholdOf = name => trials.get(modelClass(name)) ?? saved.get(modelClass(name));
+const chosenNames = () => names.length > 1 && $("class").selectedIndex ? [$("class").value] : names;
 
-function add(parent, tag, attributes = {}, text = "") {
-  const node = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return node;
+function fillTable(table, head, body) {
+  table.replaceChildren();
+  [head, ...body].forEach((cells, index) => {
+    const row = add(table, "tr");
+    for (const text of cells) add(row, index ? "td" : "th", {}, text);
+  });
 }
 
-function count(some, threshold) {
+function alarmsIn({name, levels, alarms}) {
+  const trial = trials.get(modelClass(name));
+  return trial === undefined ? alarms : sum(levels.map(([score, n]) => score > trial ? n : 0));
+}
+
+function count(some) {
   const result = {};
   for (const kind of ["good", "defective", "unlabelled"]) {
     const own = some.filter(group => group.kind === kind), levels = own.flatMap(group => group.levels);
-    const above = threshold === null ? own.map(group => group.alarms) : levels.map(([x, n]) => x > threshold ? n : 0);
-    result[kind] = {levels, total: sum(levels.map(([, n]) => n)), alarms: sum(above)};
+    result[kind] = {levels, total: sum(levels.map(([, n]) => n)), alarms: sum(own.map(alarmsIn))};
   }
   return result;
 }
@@ -52,18 +59,16 @@ function drawTotals(counts) {
 }
 
 function drawTable() {
-  $("verdicts").replaceChildren();
-  const head = add($("verdicts"), "tr");
-  for (const text of ["Class", "Threshold", ...outcomes(count([], null)).map(([name]) => name)]) add(head, "th", {}, text);
-  for (const name of names) {
-    const row = add($("verdicts"), "tr"), counts = count(groups.filter(group => group.name === name), trial);
-    const cells = outcomes(counts).map(([, part, whole]) => `${part} of ${whole}`);
-    for (const text of [name, trial ?? savedFor([name]).map(x => x.toFixed(3)).join(", "), ...cells]) add(row, "td", {}, text);
-  }
+  const body = names.map(name => {
+    const cells = outcomes(count(groups.filter(group => group.name === name))).map(([, part, whole]) => `${part} of ${whole}`);
+    return [name, trials.has(modelClass(name)) ? `${thresholdOf(name)} (tried)` : thresholdOf(name).toFixed(3), ...cells];
+  });
+  fillTable($("verdicts"), ["Class", "Threshold", ...outcomes(count([])).map(([name]) => name)], body);
 }
 
 function drawHistogram(counts, cuts) {
-  const svg = $("histogram"), bins = 72, x = score => 20 + 720 * along(score);
+  const svg = $("histogram"), width = svg.getBoundingClientRect().width - 40, bins = Math.floor(width / 10);
+  const x = score => 20 + width * along(score);
   svg.replaceChildren();
   for (let i = 0; i <= 6; i++) {
     const tick = +(low * (high / low) ** ((i + 0.3) / 6.6)).toPrecision(high / low > 2 ? 2 : 3);
@@ -76,7 +81,7 @@ function drawHistogram(counts, cuts) {
     const tallest = Math.max(...heights);
     heights.forEach((n, i) => {
       const height = Math.max(3, 225 * n / tallest);
-      if (n) add(add(svg, "rect", {class: kind, x: 20 + 10 * i, y: 240 - height, width: 9, height}), "title", {}, n);
+      if (n) add(add(svg, "rect", {class: kind, x: 20 + width * i / bins, y: 240 - height, width: 9, height}), "title", {}, n);
     });
   }
   for (const cut of cuts) add(svg, "line", {class: "cut", x1: x(cut), x2: x(cut), y1: 5, y2: 244});
@@ -104,34 +109,49 @@ function drawRoc({good, defective}) {
   add(svg, "circle", {cx, cy, r: 5, fill: "#1c2430"});
 }
 
-// A model of one class serves test folders of any name.
-function savedFor(some) {
-  return some.every(name => saved.has(name)) ? some.map(name => saved.get(name)) : [...saved.values()];
+// As one word for a shell. Double quotes also work on Windows, but they do not hold every character.
+function quoted(word) {
+  if (/^[\w./=:+,@-]+$/.test(word)) return word;
+  return /["$`!]|\\(\\|$)/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
+}
+
+function drawAdvice() {
+  if (!trials.size) return $("advice").textContent = "These are the model's verdicts. Move the slider, or type a threshold, to try another one.";
+  if (!about.folder) return $("advice").textContent = "The model is unchanged. Use calibrate to save another threshold.";
+  $("advice").textContent = "The model is unchanged. To save what you have chosen, run ";
+  const options = [...trials].map(([name, value]) => `--threshold=${saved.size > 1 ? `${name}=` : ""}${value}`);
+  const out = `${about.folder}-${[...trials.values()].join("-")}`.slice(0, about.folder.length + 60);
+  const words = ["calibrate", `--model=${about.folder}`, ...options, `--out=${out}`];
+  add($("advice"), "code", {}, [about.program, ...words.map(quoted)].join(" "));
 }
 
 function draw() {
-  const chosen = names.length > 1 && $("class").selectedIndex ? [$("class").value] : names;
-  const counts = count(groups.filter(group => chosen.includes(group.name)), trial), cuts = savedFor(chosen);
-  if (trial === null) $("slider").value = SLIDER_STEPS * along(sum(cuts) / cuts.length);
-  $("threshold").textContent = trial ?? (cuts.length > 1 ? "each class's own" : cuts[0].toFixed(3));
-  $("reset").disabled = trial === null;
-  $("advice").textContent = trial === null ? "These are the model's verdicts. Move the slider to try another threshold." : "The model is unchanged. To save this threshold for all classes, run ";
-  if (trial !== null) add($("advice"), "code", {}, `calibrate --model MODEL --threshold ${trial} --out NEW_MODEL`);
+  const chosen = chosenNames(), counts = count(groups.filter(group => chosen.includes(group.name)));
+  const cuts = [...new Set(chosen.map(thresholdOf))], middle = sum(cuts) / cuts.length;
+  $("slider").value = stops.includes(middle) ? stops.indexOf(middle) : stops.findIndex(stop => stop >= middle);
+  $("threshold").value = cuts.length > 1 ? "" : +cuts[0].toFixed(3);
+  $("reset").disabled = !trials.size;
+  drawAdvice();
   drawTotals(counts);
   drawTable();
-  drawHistogram(counts, trial === null ? cuts : [trial]);
+  drawHistogram(counts, cuts);
   drawRoc(counts);
+  for (const more of afterDrawing) more();
+}
+
+// The counts are exact for thresholds of three digits.
+function tryThreshold(value) {
+  if (value > 0) for (const name of chosenNames()) trials.set(modelClass(name), +value.toPrecision(3));
+  draw();
 }
 
 for (const name of names.length > 1 ? ["All classes", ...names] : names) add($("class"), "option", {value: name}, name);
-$("class").onchange = draw;
-$("slider").max = SLIDER_STEPS;
-$("slider").oninput = () => {
-  trial = stops.find(x => along(x) >= $("slider").value / SLIDER_STEPS) ?? stops.at(-1);
-  draw();
-};
+$("class").onchange = window.onresize = draw;
+$("slider").max = stops.length - 1;
+$("slider").oninput = () => tryThreshold(stops[$("slider").value]);
+$("threshold").onchange = () => tryThreshold(+$("threshold").value);
 $("reset").onclick = () => {
-  trial = null;
+  trials.clear();
   draw();
 };
-draw();
+document.addEventListener("DOMContentLoaded", draw);
