@@ -134,9 +134,7 @@ def throughput(model: Path, work: Path, parts: int, images: Path | None) -> None
     with _station(model, work) as (_, client):
         _wait_until(client, parts)
     ours, theirs = time.perf_counter() - middle, middle - start
-    print(
-        f"{parts} files: predict {theirs:.1f} s, the station {ours:.1f} s: {theirs / ours:.0%} of its throughput"
-    )
+    print(f"{parts} files: predict {theirs:.1f} s, the station {ours:.1f} s: {theirs / ours:.0%} as fast")
 
 
 def latency(model: Path, work: Path) -> None:
@@ -158,9 +156,7 @@ def latency(model: Path, work: Path) -> None:
             closed = time.perf_counter()
             time.sleep(0.15)
             delays.append(1000 * (starts[-1] - closed))
-    print(
-        f"from a complete file to its inspection: median {np.median(delays):.1f} ms, most {max(delays):.1f} ms"
-    )
+    print(f"from a file to its inspection: median {np.median(delays):.1f} ms, most {max(delays):.1f} ms")
 
 
 def kills(model: Path, work: Path, count: int = 20) -> int:

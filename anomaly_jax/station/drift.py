@@ -11,7 +11,7 @@ from anomaly_jax.models.calibration import Calibration
 
 SHIFT = math.log(1.07)
 """The shift that it is tuned to find."""
-_PARTS_BETWEEN_ALARMS = 150_000
+_PARTS_BETWEEN_ALARMS = 60_000
 """For each side, if the usual level were known exactly."""
 _NEAR_MISS = 1.15
 """After a shift, good parts cross the threshold. So scores up to this multiple of it still count."""

@@ -34,7 +34,7 @@ class Mqtt:
             if (
                 parts.scheme not in _PORTS
                 or not parts.hostname
-                or parts.fragment
+                or "#" in url
                 or set("+#@") & set(self._topic)
             ):
                 raise ValueError

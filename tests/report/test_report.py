@@ -116,10 +116,8 @@ def test_from_the_slider_through_calibrate_to_evaluate(page, default_run, parts,
         "#about"
     ) and "No nearest good example" in page.inner_text("body")
     page.select_option("#class", "gear")
-    page.fill(
-        "#threshold",
-        f"{np.median([float(x['score']) for x in rows if x['class'] == 'gear' and x['label'] != 'good']):.2f}",
-    )
+    defects = [float(x["score"]) for x in rows if x["class"] == "gear" and x["label"] != "good"]
+    page.fill("#threshold", f"{np.median(defects):.2f}")
     page.keyboard.press("Enter")
     page.select_option("#class", "plate")
     page.focus("#slider")

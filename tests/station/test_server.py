@@ -131,15 +131,18 @@ def test_the_token_of_a_store_stays_and_is_private(tmp_path):
 
 
 def test_a_stalled_upload_does_not_hold_off_the_end(pixel_run):
-    with running(pixel_run / "model", package="cman_jax") as (process, address):
-        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stalled:
-            stalled.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nx")
-            assert httpx.get(f"{address}/health", trust_env=False).is_success
-            process.terminate()
-            wait_for(lambda: process.poll() is not None)
+    with running(pixel_run / "model", package="cman_jax") as (process, address), socket.socket() as stalled:
+        stalled.connect(("127.0.0.1", int(address.rpartition(":")[2])))
+        stalled.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nx")
+        assert httpx.get(f"{address}/health", trust_env=False).is_success
+        process.terminate()
+        wait_for(lambda: process.poll() is not None)
 
 
 def test_answers_are_not_delayed():
-    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
-        with listener.accept()[0] as accepted:
-            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+    with (
+        _listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

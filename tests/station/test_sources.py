@@ -66,10 +66,9 @@ def test_no_kill_loses_or_doubles_a_verdict(pixel_run, tmp_path):
 
 def test_every_frame_of_a_video_file_gets_one_verdict(small_model, digits, tmp_path):
     video = write_video(tmp_path / "line.mkv", np.stack(digits[:40]))
-    for _ in range(2):
+    for run in (1, 2):
         with served(small_model, source=str(video), store=tmp_path / "store") as client:
-            known = len(client.get("/state").json()["events"])
-            wait_for(lambda: len(client.get("/state").json()["events"]) >= max(known, 1))
+            wait_for(lambda run=run: len(client.get("/state").json()["events"]) == run)
             found = wait_for(lambda: len(verdicts(client)) >= 40 and verdicts(client))
     assert [x["path"].rpartition(" ")[2] for x in found] == list(map(str, range(40)))
     assert [x["score"] for x in found] == pytest.approx(
