@@ -8,10 +8,11 @@ Each DATA is one product in MVTec AD's layout, and the model is the default reci
 import argparse
 import logging
 import resource
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
@@ -19,14 +20,17 @@ import numpy as np
 
 import rdcfa_jax
 from anomaly_jax.data.dataset import Dataset, Sample
-from anomaly_jax.data.images import read_image
+from anomaly_jax.data.dataset_stats import pixel_digest
+from anomaly_jax.data.images import ImageSource, read_image
 from anomaly_jax.data.sources import read_dataset
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.prediction import Prediction
 from benchmarks.timing import Work, measure
 from rdcfa_jax.model import Model
+from rdcfa_jax.taught.look import Look
 
 DRAWS, GOOD_IMAGES = 3, 100
+_LOOK = Model.look
 
 
 class Product:
@@ -40,7 +44,13 @@ class Product:
         self.good = [sample for sample in data.test if not sample.anomalous]
         self.defects = [sample for sample in data.test if sample.anomalous]
         self.types = sorted({sample.defect_type for sample in self.defects})
-        self._look = cache(partial(Model.look, self.model, self.name))
+        self._looks: dict[object, Look] = {}
+
+    def _look(self, image: ImageSource) -> Look:
+        key = pixel_digest(image) if isinstance(image, np.ndarray) else image
+        if key not in self._looks:
+            self._looks[key] = _LOOK(self.model, self.name, image)
+        return self._looks[key]
 
     def draw(self, count: int, seed: int, kind: str | None = None) -> list[Sample]:
         """At random, with the types taking turns."""
@@ -97,11 +107,10 @@ def other_types(product: Product) -> Iterator[Sequence[float]]:
 def types(product: Product) -> Iterator[Sequence[float]]:
     for seed in range(DRAWS if len(product.types) > 2 else 0):
         examples = product.draw(5 * len(product.types), seed)
-        others, rights = product.others(examples), []
-        for masks in (False, True):
-            pairs = zip(product.verdicts(product.taught(examples, masks=masks), others), others, strict=True)
-            rights.append(100 * np.mean([v.defect_type == x.defect_type for v, x in pairs if v.anomalous]))
-        yield rights
+        others = product.others(examples)
+        pairs = zip(product.verdicts(product.taught(examples), others), others, strict=True)
+        named = [(verdict.defect_type, sample.defect_type) for verdict, sample in pairs if verdict.anomalous]
+        yield 100 * np.mean([(given == true, given == "unknown") for given, true in named], axis=0)
 
 
 def cost(product: Product) -> Iterator[Sequence[float]]:
@@ -125,7 +134,7 @@ STUDIES = {
     "five": Study(partial(misses, 5, False), _MISSES),
     "ten": Study(partial(misses, 10, True), _MISSES),
     "other_types": Study(other_types, "recall before | after | called unknown"),
-    "types": Study(types, "right type | with masks"),
+    "types": Study(types, "right type | called unknown"),
     "cost": Study(cost, "seconds | peak GB | ms a verdict before | after"),
 }
 
@@ -142,6 +151,7 @@ def main() -> None:
         for name, table in tables.items():
             if rows := list(STUDIES[name].rows(product)):
                 table[product.name] = np.mean(rows, axis=0)
+                print(product.name, name, table[product.name].round(1), file=sys.stderr, flush=True)
     for name, table in tables.items():
         print(f"\n| {name} | {STUDIES[name].columns} |")
         for label, row in (table | {"mean": np.mean(list(table.values()), axis=0)} if table else {}).items():

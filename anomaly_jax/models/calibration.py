@@ -17,7 +17,7 @@ FEWEST_FOR_QUANTILES = 12
 _MOST_DEFECTS = 0.06
 """The share of the training images that may be defects which are too faint to be left out."""
 _MARGIN = 1.04
-TAUGHT_SHARE = 0.25
+TAUGHT_SHARE = 1 / 3
 """The share of the false-alarm rate that a taught term may use. The other terms have the rest."""
 
 

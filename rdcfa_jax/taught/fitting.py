@@ -18,6 +18,7 @@ RIDGE, _STRICT_RIDGE = 2.0, 0.02
 _GOOD_PATCHES = 256
 CANDIDATES = 96
 """So many patches of each good image are kept while teaching."""
+_NOISE_QUANTILE, _LEAST_NOISE = 0.85, 0.005
 _NAMED_QUANTILE = 0.8
 """A defect gets a type if its evidence is above that of this share of the good images."""
 
@@ -64,14 +65,13 @@ class Regression(NamedTuple):
         system = similarity(cosines(stored, stored)) + np.diag([*ridges, *good.ridges])
         return cls(examples, good, np.linalg.solve(system, targets).astype(np.float32))
 
-    def evidence(self, patches: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " n"]:
-        """For any type of defect."""
+    def evidence(self, patches: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n types"]:
         stored = np.vstack([self.examples.patches, self.good.patches])
-        return np.asarray(similarity(cosines(patches, stored))) @ self.weights.sum(axis=1)
+        return np.asarray(similarity(cosines(patches, stored))) @ self.weights
 
-    def raw_score(self, patches: Float[np.ndarray, "n d"]) -> float:
-        """Of an image that has these patches."""
-        return float(raw_score(np.sort(self.evidence(patches))[-TOP_PATCHES:].mean()))
+    def of_image(self, patches: Float[np.ndarray, "n d"]) -> Float[np.ndarray, " types"]:
+        """The evidence of an image that has these patches."""
+        return np.sort(self.evidence(patches), axis=0)[-TOP_PATCHES:].mean(axis=0)
 
 
 def _joined(good: GoodPatches, patches: np.ndarray, ridge: float) -> GoodPatches:
@@ -93,56 +93,63 @@ def fit(examples: Examples, pool: Float[np.ndarray, "n d"], known: GoodPatches |
         pool = np.vstack([pool, known.patches[is_new & ~is_strict]])
     regression = Regression.solve(examples, good)
     for _ in range(2):
-        order = np.argsort(-regression.evidence(pool))
+        order = np.argsort(-regression.evidence(pool).max(axis=1))
         chosen, pool = pool[order[: _GOOD_PATCHES // 2]], pool[order[_GOOD_PATCHES // 2 :]]
         regression = Regression.solve(examples, _joined(regression.good, chosen, RIDGE))
     return regression
 
 
-def cross_fitted_scores(
+def cross_fitted_evidence(
     examples: Examples, images: Float[np.ndarray, "n c d"], groups: Int[np.ndarray, " n"]
-) -> Float[np.ndarray, " n"]:
-    """The raw score of each good image, from a regression that has seen neither it nor its near-copies."""
-    scores, folds = np.zeros(len(images)), groups % FOLDS
+) -> Float[np.ndarray, "n types"]:
+    """The evidence of each good image, from a regression that has seen neither it nor its near-copies."""
+    evidence, folds = np.zeros((len(images), examples.types.max() + 1)), groups % FOLDS
     for fold in np.unique(folds):
         regression = fit(examples, np.concatenate(images[folds != fold]))
-        scores[folds == fold] = [regression.raw_score(patches) for patches in images[folds == fold]]
-    return scores
+        evidence[folds == fold] = [regression.of_image(patches) for patches in images[folds == fold]]
+    return evidence
+
+
+def noise_of(good_evidence: Float[np.ndarray, "n types"]) -> Float[np.ndarray, " types"]:
+    """A type that good parts resemble needs more evidence. Otherwise it would set the threshold for all."""
+    return np.quantile(good_evidence, _NOISE_QUANTILE, axis=0).clip(min=_LEAST_NOISE).astype(np.float32)
 
 
 def _with_example_scores(term: TaughtTerm, calibration: Calibration) -> Calibration:
     examples, own, held_out = term.examples, list[float](), list[float]()
     for owner, untaught in enumerate(examples.untaught_scores.tolist()):
-        patches = examples.patches[examples.owners == owner]
+        patches = examples.patches[(examples.owners == owner) & ~examples.mirrored]
         whole = Regression(examples, term.good, term.weights)
         for scores, regression in ((own, whole), (held_out, Regression.solve(examples, term.good, owner))):
-            scores.append(max(untaught, float(term.gain * regression.raw_score(patches) ** term.power)))
+            scores.append(max(untaught, float(term.value(regression.of_image(patches)))))
     return replace(calibration, example_scores=own, held_out_scores=held_out)
 
 
 def calibrated(
     whitenings: list[Descriptor],
     regression: Regression,
-    good_scores: Float[np.ndarray, " n"],
+    good_evidence: Float[np.ndarray, "n types"],
     calibration: Calibration,
     usual_rate: float,
 ) -> tuple[TaughtTerm, Calibration]:
     """Scales the term so that it reaches the threshold on its share of the false-alarm rate.
 
     Args:
-        good_scores: from `cross_fitted_scores`, one for each part.
+        good_evidence: from `cross_fitted_evidence`, a row for each part.
         usual_rate: is used if the threshold was not chosen by a rate. That threshold then stays.
     """
     rate = calibration.rate or usual_rate
     threshold = calibration.untaught_threshold((1 - TAUGHT_SHARE) * rate)
+    noise = noise_of(good_evidence)
+    good_scores = np.asarray(raw_score(good_evidence, noise))
     usual = float(np.median(good_scores))
-    limit = max(threshold_for(good_scores.tolist(), TAUGHT_SHARE * rate, robust=True), 1.2 * usual)
-    # A typical good image gets a value as far below 1 as the threshold is above 1, halved.
+    limit = max(threshold_for(good_scores.tolist(), TAUGHT_SHARE * rate, robust=True), 1.03 * usual)
+    # A typical good image gets a value a little below 1, so that the term seldom decides its score.
     power = 1.5 * math.log(max(threshold, 1.05)) / math.log(limit / usual)
     gain = threshold / limit**power
-    named_from = np.quantile(good_scores, _NAMED_QUANTILE) - raw_score(np.zeros(()))
+    named_from = np.quantile(good_scores, _NAMED_QUANTILE)
     scalars = (np.array(x, np.float32) for x in (gain, power, named_from))
-    term = TaughtTerm(whitenings, *regression, *scalars)
+    term = TaughtTerm(whitenings, *regression, noise, *scalars)
     new = replace(calibration, taught_scores=sorted((gain * good_scores**power).tolist()))
     return term, _with_example_scores(term, new.at_rate(rate) if calibration.rate else new)
 
@@ -162,7 +169,7 @@ def with_more_good(
     examples = term.examples._replace(untaught_scores=term.examples.untaught_scores * ~now_normal)
     regression, patches = Regression(examples, term.good, term.weights), np.concatenate(images)
     for _ in range(8):
-        values = term.gain * np.asarray(raw_score(regression.evidence(patches))) ** term.power
+        values = np.asarray(term.value(regression.evidence(patches)))
         worst = np.argsort(-values)[: min(32, np.count_nonzero(values > 0.98 * calibration.threshold))]
         if not len(worst):
             break

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from anomaly_jax.models import maps
 from anomaly_jax.models.terms import ImageScore, Values, resized
@@ -24,8 +24,8 @@ TAUGHT = "taught"
 TOP_PATCHES = 3
 """An image's evidence is the mean over so many of its patches."""
 _SHARPNESS = 3.0
-_FLOOR = 0.03
-"""Added to the evidence, which is about 0 for a good patch."""
+_FLOOR = 8.0
+"""Added to a raw score, which is then about log-normal over good images, as the other terms are."""
 _TYPE_WINDOW = 5
 """The side of the window of patches in which the type of a defect is decided."""
 _SHARPEN_WINDOW = 9
@@ -37,6 +37,8 @@ class Examples(NamedTuple):
     patches: Float[np.ndarray, "p d"]
     owners: Int[np.ndarray, " p"]
     """The example that each patch is from."""
+    mirrored: Bool[np.ndarray, " p"]
+    """Whether it is from a mirrored copy of that example."""
     types: Int[np.ndarray, " n"]
     """An index into the class's `defect_types`."""
     untaught_scores: Float[np.ndarray, " n"]
@@ -57,11 +59,16 @@ class TaughtTerm(NamedTuple):
     examples: Examples
     good: GoodPatches
     weights: Float[np.ndarray, "p+g types"]
+    noise: Float[np.ndarray, " types"]
+    """The evidence that few good images exceed."""
     gain: Float[np.ndarray, ""]
     power: Float[np.ndarray, ""]
-    """The term's value is `gain * raw_score(evidence)**power`."""
     named_from: Float[np.ndarray, ""]
-    """The evidence from which a defect is given a type."""
+    """The raw score from which a defect is given a type."""
+
+    def value(self, evidence: Float[Values, "... types"]) -> Float[Array, "..."]:
+        """On the scale of the score."""
+        return self.gain * jnp.exp(self.power * jnp.log(raw_score(evidence, self.noise)))
 
 
 @partial(jax.jit, static_argnums=2)
@@ -89,8 +96,13 @@ def similarity(cosines: Values) -> Values:
     return (exp(_SHARPNESS * cosines) - 1) / float(np.exp(_SHARPNESS) - 1)
 
 
-def raw_score(evidence: Values) -> Values:
-    return _FLOOR + evidence.clip(min=0)
+def raw_score(evidence: Float[Values, "... types"], noise: Float[Values, " types"]) -> Float[Values, "..."]:
+    """Of the type that stands out most from its noise.
+
+    >>> raw_score(np.array([0.5, 0.25]), noise=np.array([0.5, 0.125])).item() - _FLOOR
+    2.0
+    """
+    return _FLOOR + (evidence / noise).max(axis=-1).clip(min=0)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -103,9 +115,8 @@ def _evidence(term: TaughtTerm, grids: Sequence[Values], dtype: str) -> Float[Ar
 def _type_strengths(term: TaughtTerm, evidence: Float[Array, "h w types"]) -> Float[Array, "h w types"]:
     """0 where there is little evidence nearby. Elsewhere about 1, and highest for the likeliest type."""
     window = 1, _TYPE_WINDOW, _TYPE_WINDOW, 1
-    both = jnp.concatenate([evidence, evidence.sum(axis=-1, keepdims=True)], axis=-1)
-    near = jax.lax.reduce_window(both[None], -jnp.inf, jax.lax.max, window, (1, 1, 1, 1), "SAME")[0]
-    return jnp.where(near[..., -1:] > term.named_from, 1 + near[..., :-1], 0)
+    near = jax.lax.reduce_window(evidence[None], -jnp.inf, jax.lax.max, window, (1, 1, 1, 1), "SAME")[0]
+    return jnp.where(raw_score(near, term.noise)[..., None] > term.named_from, 1 + near, 0)
 
 
 @jax.jit
@@ -114,13 +125,9 @@ def _combined(
 ) -> tuple[Array, Array, Array, list[Array]]:
     score, anomaly_map = base
     evidence *= counts[..., None]
-    total = evidence.sum(axis=-1)
-
-    def value_of(some: Array) -> Array:
-        return term.gain * jnp.exp(term.power * jnp.log(raw_score(some)))
-
-    value = value_of(jax.lax.top_k(total.ravel(), TOP_PATCHES)[0].mean())
-    own_map = maps.sharpen(value_of(resized(total, anomaly_map.shape)), _SHARPEN_WINDOW)
+    by_type = evidence.reshape(-1, evidence.shape[-1]).T
+    value = term.value(jax.lax.top_k(by_type, TOP_PATCHES)[0].mean(axis=-1))
+    own_map = maps.sharpen(resized(term.value(evidence), anomaly_map.shape), _SHARPEN_WINDOW)
     strengths = list(_type_strengths(term, evidence).transpose(2, 0, 1))
     return jnp.maximum(score, value), value, jnp.maximum(anomaly_map, own_map), strengths
 

@@ -1,8 +1,9 @@
 """Teaches one class: chooses the patches of each defect, checks the examples, and fits the term."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 from anomaly_jax.data.dataset import Sample
 from anomaly_jax.data.dataset_stats import ClassImages, short_digests
-from anomaly_jax.data.images import name_of
+from anomaly_jax.data.images import ImageSource, name_of, read_image
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.base_model import ProductClass
 from anomaly_jax.models.prediction import Prediction
@@ -20,7 +21,7 @@ from anomaly_jax.report.gallery import NOT_TAUGHT, TAUGHT_DEFECTS, Gallery
 from anomaly_jax.system.progress import progress
 from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.taught import fitting
-from rdcfa_jax.taught.head import Examples, patch_vectors
+from rdcfa_jax.taught.head import Examples, patch_vectors, raw_score
 from rdcfa_jax.taught.look import Look
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ MIN_GOOD_IMAGES = 8
 _MOST_GOOD_IMAGES = 200
 _LOOKS_GOOD, _LOOKS_GOOD_ALONE = 0.9, 0.75
 """An unmarked example is left out if it scores no higher than this share of the good images do."""
+_MIRRORS = (1,), (0,), (0, 1)
+"""The axes of each mirrored copy. A crack is a crack whichever way it runs."""
 _SAME_SPOT = 0.8
 """The cosine above which two patches show the same spot."""
 
@@ -47,6 +50,11 @@ class Defect(NamedTuple):
     mask: np.ndarray | None
 
 
+class _View(NamedTuple):
+    look: Look
+    vectors: np.ndarray
+
+
 @dataclass
 class _Seen:
     defect: Defect
@@ -55,6 +63,17 @@ class _Seen:
     vectors: np.ndarray
     patches: np.ndarray
     """The indices of the vectors that are taken for the defect."""
+    mirrors: list[_View]
+    """For each of `_MIRRORS`."""
+
+    def mirrored_patches(self) -> np.ndarray:
+        """The vectors of the defect in its mirrored copies."""
+        mask = self.look.in_the_frame(self.patches) if self.defect.mask is None else self.defect.mask
+        found = [
+            vectors[look.marked(np.flip(mask, axes))[: len(self.patches)]]
+            for axes, (look, vectors) in zip(_MIRRORS, self.mirrors, strict=True)
+        ]
+        return np.vstack(found)
 
 
 class Taught(NamedTuple):
@@ -76,38 +95,42 @@ class Lesson:
         self._whitenings = self._known.whitenings if self._known else list(map(fitting.whitening_of, banks))
         self._on_device = jax.device_put(self._whitenings)
 
-    def _look_at(self, samples: Sequence[Sample]) -> Iterable[Look]:
-        looks = devices.map_overlapped(lambda sample: self._model.look(self._name, sample.image), samples)
-        return progress(looks, f"looking at {self._name}", len(samples))
+    def _look_at(self, images: Sequence[ImageSource]) -> Iterable[Look]:
+        looks = devices.map_overlapped(partial(self._model.look, self._name), images)
+        return progress(looks, f"looking at {self._name}", len(images))
 
     def _vectors(self, look: Look) -> np.ndarray:
         """Those of patches that do not count are 0, so they are like nothing."""
         vectors = np.asarray(patch_vectors(self._on_device, look.grids, self._dtype))
         return (vectors * (np.asarray(look.counts).reshape(-1, 1) > 0.5)).astype(np.float16)
 
-    def _see(self, defects: Sequence[Defect]) -> Iterator[_Seen]:
-        for defect, look in zip(defects, self._look_at([x.sample for x in defects]), strict=True):
-            patches = look.hottest() if defect.mask is None else look.marked(defect.mask)
-            if defect.mask is not None and np.asarray(look.counts).flat[patches].max() <= 0.5:
-                raise UserError(
-                    f"{defect.name}: its defect is marked where nothing counts: on the background, or under "
-                    "the ignore mask. Correct the mark, or train with --config.background.counts=true"
-                )
-            verdict = self._model.verdict(self._name, self._model.finished(self._name, look), None, look.size)
-            yield _Seen(defect, verdict, look._replace(grids=()), self._vectors(look), patches)
+    def _see(self, defect: Defect) -> _Seen:
+        pixels = read_image(defect.sample.image)
+        look, *mirrors = self._look_at([defect.sample.image, *(np.flip(pixels, axes) for axes in _MIRRORS)])
+        patches = look.hottest() if defect.mask is None else look.marked(defect.mask)
+        if defect.mask is not None and np.asarray(look.counts).flat[patches].max() <= 0.5:
+            raise UserError(
+                f"{defect.name}: its defect is marked where nothing counts: on the background, or under "
+                "the ignore mask. Correct the mark, or train with --config.background.counts=true"
+            )
+        verdict = self._model.verdict(self._name, self._model.finished(self._name, look), None, look.size)
+        views = [_View(x._replace(grids=()), self._vectors(x)) for x in (look, *mirrors)]
+        return _Seen(defect, verdict, *views[0], patches, views[1:])
 
     def _examples(self, seen: Sequence[_Seen]) -> tuple[Examples, tuple[str, ...]]:
         """The new examples and then the earlier ones, and the names of their types.
 
         An image that is taught again replaces its earlier example.
         """
-        patches = [x.vectors[x.patches] for x in seen]
+        patches = [np.vstack([x.vectors[x.patches], x.mirrored_patches()]) for x in seen]
+        mirrored = [np.arange(len(own)) >= len(x.patches) for own, x in zip(patches, seen, strict=True)]
         types = [x.defect.sample.defect_type for x in seen]
         scores = [float(x.look.scored.score) for x in seen]
         digests = [short_digests([x.defect.digest])[0] for x in seen]
         if old := self._known and self._known.examples:
             for owner in np.flatnonzero(~np.isin(old.digests, digests)):
                 patches.append(old.patches[old.owners == owner])
+                mirrored.append(old.mirrored[old.owners == owner])
                 types.append(self._product.defect_types[old.types[owner]])
                 scores.append(old.untaught_scores[owner])
                 digests.append(old.digests[owner])
@@ -115,6 +138,7 @@ class Lesson:
         examples = Examples(
             patches=np.vstack(patches),
             owners=np.repeat(np.arange(len(patches), dtype=np.int32), [len(x) for x in patches]),
+            mirrored=np.concatenate(mirrored),
             types=np.array([names.index(name) for name in types], np.int32),
             untaught_scores=np.array(scores, np.float32),
             digests=np.array(digests, np.int64),
@@ -129,7 +153,9 @@ class Lesson:
         ]
         if not faint:
             return seen
-        limit = np.quantile(fitting.cross_fitted_scores(examples, good, groups), _LOOKS_GOOD)
+        usual_evidence = fitting.cross_fitted_evidence(examples, good, groups)
+        noise = fitting.noise_of(usual_evidence)
+        limit = np.quantile(raw_score(usual_evidence, noise), _LOOKS_GOOD)
         regression, kept = fitting.fit(examples, np.concatenate(good)), []
         for owner, example in enumerate(seen):
             others = fitting.Regression.solve(examples, regression.good, without=owner)
@@ -137,8 +163,9 @@ class Lesson:
             usual = np.quantile(calibration.scores, _LOOKS_GOOD_ALONE if is_alone else _LOOKS_GOOD)
             if not any(example is x for x in faint):
                 kept.append(example)
-            elif others.raw_score(example.vectors) > limit:
-                kept.append(replace(example, patches=example.look.hottest(others.evidence(example.vectors))))
+            elif raw_score(others.of_image(example.vectors), noise) > limit:
+                values = np.asarray(raw_score(others.evidence(example.vectors), noise))
+                kept.append(replace(example, patches=example.look.hottest(values)))
             elif example.look.scored.score > usual:
                 kept.append(example)
         return kept
@@ -148,7 +175,7 @@ class Lesson:
         count = len(images.samples)
         some = np.unique(np.linspace(0, count - 1, min(count, _MOST_GOOD_IMAGES)).astype(int)).tolist()
         patches, used = [], []
-        for index, look in zip(some, self._look_at([images.samples[i] for i in some]), strict=True):
+        for index, look in zip(some, self._look_at([images.samples[i].image for i in some]), strict=True):
             if look.scored.score <= self._product.calibration.threshold:
                 patches.append(fitting.candidates(self._vectors(look), examples))
                 used.append(index)
@@ -166,7 +193,7 @@ class Lesson:
             images: good images of the class.
             gallery: takes each example, with what was taken for its defect.
         """
-        given = list(self._see(defects))
+        given = list(map(self._see, defects))
         good, used = self._good_patches(images, self._examples(given)[0])
         groups = np.unique(images.groups[used], return_inverse=True)[1]
         if (parts := len(set(groups))) < MIN_GOOD_IMAGES:
@@ -181,8 +208,8 @@ class Lesson:
         if not seen:
             return Taught(self._product, [], [], [])
         examples, types = self._examples(seen)
-        scores = fitting.cross_fitted_scores(examples, good, groups)
-        worst = np.array([scores[groups == group].max() for group in range(parts)])
+        evidence = fitting.cross_fitted_evidence(examples, good, groups)
+        worst = np.array([evidence[groups == group].max(axis=0) for group in range(parts)])
         regression = fitting.fit(examples, np.concatenate(good), self._known and self._known.good)
         term, calibration = fitting.calibrated(
             self._whitenings,
@@ -204,7 +231,7 @@ class Lesson:
         if (term := self._known) is None:
             return extended
         images, now_normal = [], np.zeros(len(term.examples.types), bool)
-        for look in self._look_at(samples):
+        for look in self._look_at([sample.image for sample in samples]):
             vectors = self._vectors(look)
             images.append(fitting.candidates(vectors, term.examples))
             unusual = vectors[look.heat.ravel() > self._product.calibration.pixel_threshold]

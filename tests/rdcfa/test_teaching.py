@@ -76,13 +76,17 @@ def taught(taught_folder):
 def test_the_regression_is_kernel_ridge_regression():
     """With orthogonal patches, each weight is its target divided by 1 plus its ridge."""
     patches = np.eye(5, dtype=np.float32)
-    examples = Examples(patches[:4], np.array([0, 0, 0, 1]), np.array([0, 1]), np.ones(2), np.arange(2))
+    examples = Examples(
+        patches[:4], np.array([0, 0, 0, 1]), np.zeros(4, bool), np.array([0, 1]), np.ones(2), np.arange(2)
+    )
     regression = fitting.Regression.solve(examples, GoodPatches(patches[4:], np.ones(1)))
     ridge = fitting.RIDGE
     expected = [*[[1 / (1 + ridge), 0]] * 3, [0, 1 / (1 + ridge / 3)], [0, 0]]
     np.testing.assert_allclose(regression.weights, expected, atol=1e-6)
     without = fitting.Regression.solve(examples, regression.good, without=1)
-    np.testing.assert_allclose(without.evidence(patches), [*[1 / (1 + ridge)] * 3, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        without.evidence(patches).sum(axis=1), [*[1 / (1 + ridge)] * 3, 0, 0], atol=1e-6
+    )
 
 
 def test_it_finds_and_names_other_defects_of_the_taught_types(taught, default_model, examples, gears):
