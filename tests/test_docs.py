@@ -26,7 +26,7 @@ from tests.support import (
     write_video,
 )
 
-GUIDES = ["README.md", *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "deploying", "api", "video"))]
+GUIDES = ["README.md", *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "teaching", "deploying", "api", "video"))]
 SLOW_GUIDES = ["docs/cman.md", "docs/flax-models.md"]
 SMALL = {
     "demo": SMALL_PUBLISHED,
@@ -55,6 +55,7 @@ def home(parts, parts_folder, tmp_path_factory):
         "new_parts": [good[0], bad[0]],
         "false_alarms": good[1:2],
     }
+    folders |= {"rejects/good": images_of(parts.train, "gear")[:16], "rejects/stain": bad[1:2]}
     folders |= {"labelled/good": good, "labelled/bad": bad, "photos": folders["parts"], "new_photos": bad[:2]}
     for folder, images in (folders | {"mvtec/screw/train/good": folders["parts"]}).items():
         for number, image in enumerate(images):
@@ -108,7 +109,7 @@ def shell(home, parts, monkeypatch):
 
 @pytest.mark.parametrize("guide", [*GUIDES, *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_GUIDES)])
 def test_the_commands_and_the_code_work(guide, shell):
-    if guide in ("docs/thresholds.md", "docs/deploying.md"):
+    if guide in ("docs/thresholds.md", "docs/teaching.md", "docs/deploying.md"):
         shell("./run --data parts --workdir runs/parts")
     vectors = np.random.default_rng(0).standard_normal((40, 6))
     variables = {"good_vectors": vectors[:30], "new_vectors": vectors[30:], "frames": street(1, 9)}

@@ -47,7 +47,7 @@ class DriftMonitor:
         variance, slack = max(self._variance, _LEAST_DEVIATION**2), SHIFT / 2
         level = variance / (2 * slack) * math.log(2 + _PARTS_BETWEEN_ALARMS * 2 * slack**2 / variance)
         # However steady the scores are, a few faint defects in a row are no drift.
-        return max(level, 5 * (math.log(self._limit) - self._level))
+        return max(level, 3 * (math.log(self._limit) - self._level))
 
     def add(self, score: float) -> None:
         if score > self._limit:
