@@ -26,7 +26,10 @@ from tests.support import (
     write_video,
 )
 
-GUIDES = ["README.md", *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "teaching", "deploying", "api", "video"))]
+GUIDES = [
+    "README.md",
+    *(f"docs/{x}.md" for x in ("inspecting", "thresholds", "teaching", "deploying", "api", "video")),
+]
 SLOW_GUIDES = ["docs/cman.md", "docs/flax-models.md"]
 SMALL = {
     "demo": SMALL_PUBLISHED,

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -57,3 +57,18 @@ class Alarms:
             if self._active.pop((kind, subject), None) is None:
                 return
         self._announce(kind, text, False)
+
+    def run_source(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """Starts a thread. If that fails, the line must not go on looking healthy."""
+
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                # The error's text may hold a URL with its password.
+                self.start(
+                    SOURCE, name, f"Reading {name} has stopped ({type(error).__name__}); restart the station"
+                )
+
+        (thread := threading.Thread(target=run, name=name, daemon=True)).start()
+        return thread

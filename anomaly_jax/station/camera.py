@@ -38,10 +38,11 @@ class Camera:
 
     def start(self) -> None:
         target = self._watch if is_live(self._source) else self._play
-        threading.Thread(target=target, name="camera", daemon=True).start()
+        self._thread = self._line.alarms.run_source(self.name, target)
 
     def stop(self) -> None:
         self._stopping.set()
+        self._thread.join(timeout=2)
 
     def _part(self, number: int, pixels: np.ndarray, file: FileVersion | None = None) -> Part:
         return Part(self.name, f"{self.name}, frame {number}", lambda: pixels, file=file)

@@ -78,10 +78,6 @@ class Line:
     def waiting(self) -> int:
         return self._queue.qsize()
 
-    @property
-    def is_full(self) -> bool:
-        return self._queue.full()
-
     def submit(self, part: Part) -> None:
         """Waits while the queue is full. `part.done` then gets the verdict, or why there is none."""
         self._queue.put(part)

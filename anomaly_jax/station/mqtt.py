@@ -85,3 +85,4 @@ class Mqtt:
         if self.is_connected and not message.rc:
             message.wait_for_publish(timeout=2)
         self._client.disconnect()
+        self._client.loop_stop()

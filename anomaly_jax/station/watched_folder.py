@@ -27,6 +27,7 @@ from anomaly_jax.system.extras import import_extra
 
 if TYPE_CHECKING:
     from watchdog import events
+    from watchdog.observers.api import BaseObserver
 else:
     events = import_extra("watchdog.events", "serve")
 
@@ -68,7 +69,7 @@ class WatchedFolder(events.FileSystemEventHandler):
         """When each file that is being written last changed."""
         self._unreadable: dict[str, tuple[str, float]] = {}
         """The signature of each such file, and since when it has had it."""
-        self._observer = None
+        self._observer: BaseObserver | None = None
 
     def start(self) -> None:
         if sys.platform == "linux":
@@ -83,12 +84,14 @@ class WatchedFolder(events.FileSystemEventHandler):
             self._observer = InotifyObserver(generate_full_events=True)
             self._observer.schedule(self, self._folder, recursive=True, event_filter=kinds)
             self._observer.start()
-        threading.Thread(target=self._scan_regularly, name="scan", daemon=True).start()
+        self._scanner = self._line.alarms.run_source(self._folder, self._scan_regularly)
 
     def stop(self) -> None:
         self._stopping.set()
         if self._observer:
             self._observer.stop()
+            self._observer.join(timeout=2)
+        self._scanner.join(timeout=2)
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         path = os.fsdecode(event.dest_path if event.event_type == "moved" else event.src_path)
@@ -99,9 +102,7 @@ class WatchedFolder(events.FileSystemEventHandler):
             self._open[path] = time.monotonic()
             return
         self._open.pop(path, None)
-        # A backlog is left to the scan, so that events do not pile up in memory.
-        if not self._line.is_full:
-            self._offer(path, is_complete=True)
+        self._offer(path, is_complete=True)
 
     def _scan_regularly(self) -> None:
         while not self._stopping.is_set():

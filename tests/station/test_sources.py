@@ -59,6 +59,18 @@ def test_each_file_gets_one_verdict_when_it_is_complete(small_model, digits, tmp
         wait_for(lambda: client.get("/health").json()["alarms"] == ["source"])
 
 
+def test_a_burst_of_copied_files_does_not_wait(small_model, digits, tmp_path):
+    """Copying sets a file's date after it is closed, which looks like another write."""
+    original, folder = save(tmp_path / "a.png", digits[0]), tmp_path / "in"
+    folder.mkdir()
+    with served(small_model, watch=folder, store=tmp_path / "store") as client:
+        for number in range(1200):
+            shutil.copy2(original, folder / f"{number}.png")
+        wait_for(lambda: sum(client.get("/state").json()["counts"].values()) >= 1200, seconds=50)
+        time.sleep(1.5)
+        assert sum(client.get("/state").json()["counts"].values()) == 1200
+
+
 @pytest.mark.slow
 def test_no_kill_loses_or_doubles_a_verdict(pixel_run, tmp_path):
     assert kills(pixel_run / "model", tmp_path, count=5) == 5
