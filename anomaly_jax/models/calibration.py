@@ -17,6 +17,7 @@ FEWEST_FOR_QUANTILES = 12
 _MOST_DEFECTS = 0.06
 """The share of the training images that may be defects which are too faint to be left out."""
 _MARGIN = 1.04
+_TAIL_SHARE = 0.3
 TAUGHT_SHARE = 1 / 3
 """The share of the false-alarm rate that a taught term may use. The other terms have the rest."""
 
@@ -100,6 +101,18 @@ def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False)
     return threshold
 
 
+def tail_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
+    """Like `threshold_for`, for scores whose highest logs have a long, exponential tail.
+
+    >>> round(math.log(tail_threshold(np.exp([0, 0, 0, 0, 0, 0, 1, 2, 3, 4]), rate=0.3 / math.e)), 6)
+    3.0
+    """
+    logs = np.sort(_logs(scores))
+    count = min(max(3, int(_TAIL_SHARE * len(logs))), len(logs) - 1)
+    start, excess = logs[-count - 1], logs[-count:] - logs[-count - 1]
+    return float(np.exp(start + excess.mean() * math.log(count / len(logs) / rate)))
+
+
 def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:
     """Where most good scores are equal, as in a still scene, rounding must not lift them all over it."""
     usual = float(np.median(scores))
@@ -170,7 +183,7 @@ class Calibration:
         check_rate(rate)
         threshold = self.untaught_threshold(rate)
         if self.taught_scores:
-            taught = threshold_for(self.taught_scores, TAUGHT_SHARE * rate, robust=True)
+            taught = tail_threshold(self.taught_scores, TAUGHT_SHARE * rate)
             threshold = max(self.untaught_threshold((1 - TAUGHT_SHARE) * rate), taught)
         pixel_threshold = min(threshold, _clear_of_ties(self.pixel_scores, rate, self.robust))
         return replace(self, threshold=threshold, pixel_threshold=pixel_threshold, rate=rate)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from anomaly_jax.models.calibration import TAUGHT_SHARE, Calibration, threshold_for
+from anomaly_jax.models.calibration import TAUGHT_SHARE, Calibration, tail_threshold
 from rdcfa_jax.closed_form.descriptor import FOLDS, Descriptor
 from rdcfa_jax.closed_form.state import BankState
-from rdcfa_jax.taught.head import TOP_PATCHES, Examples, GoodPatches, TaughtTerm, raw_score, similarity
+from rdcfa_jax.taught.head import FLOOR, TOP_PATCHES, Examples, GoodPatches, TaughtTerm, raw_score, similarity
 
 _SHRINKAGE = 1.0
 RIDGE, _STRICT_RIDGE = 2.0, 0.02
@@ -115,14 +115,31 @@ def noise_of(good_evidence: Float[np.ndarray, "n types"]) -> Float[np.ndarray, "
     return np.quantile(good_evidence, _NOISE_QUANTILE, axis=0).clip(min=_LEAST_NOISE).astype(np.float32)
 
 
+def _example_evidence(regression: Regression, *, held_out: bool) -> Float[np.ndarray, "examples types"]:
+    """From the patches that were kept. With `held_out`, from a regression without that example."""
+    examples, rows = regression.examples, []
+    for owner in range(len(examples.types)):
+        own = Regression.solve(examples, regression.good, without=owner) if held_out else regression
+        rows.append(own.of_image(examples.patches[(examples.owners == owner) & ~examples.mirrored]))
+    return np.array(rows)
+
+
 def _with_example_scores(term: TaughtTerm, calibration: Calibration) -> Calibration:
-    examples, own, held_out = term.examples, list[float](), list[float]()
-    for owner, untaught in enumerate(examples.untaught_scores.tolist()):
-        patches = examples.patches[(examples.owners == owner) & ~examples.mirrored]
-        whole = Regression(examples, term.good, term.weights)
-        for scores, regression in ((own, whole), (held_out, Regression.solve(examples, term.good, owner))):
-            scores.append(max(untaught, float(term.value(regression.of_image(patches)))))
+    regression = Regression(term.examples, term.good, term.weights)
+    values = (term.value(_example_evidence(regression, held_out=x)) for x in (False, True))
+    own, held_out = (np.maximum(term.examples.untaught_scores, x).tolist() for x in values)
     return replace(calibration, example_scores=own, held_out_scores=held_out)
+
+
+def _limit(good_scores: np.ndarray, held_out_scores: np.ndarray, rate: float) -> float:
+    """The raw score from which the term alarms.
+
+    Where the defects score far above the good images, it lies between the two. Examples are often taken
+    later than the good images, and new good parts share whatever has changed since.
+    """
+    limit = max(tail_threshold(good_scores, rate), 1.03 * float(np.median(good_scores))) - FLOOR
+    between = math.sqrt(limit * (np.median(held_out_scores) - FLOOR))
+    return FLOOR + min(max(limit, between), 2 * limit)
 
 
 def calibrated(
@@ -143,7 +160,8 @@ def calibrated(
     noise = noise_of(good_evidence)
     good_scores = np.asarray(raw_score(good_evidence, noise))
     usual = float(np.median(good_scores))
-    limit = max(threshold_for(good_scores.tolist(), TAUGHT_SHARE * rate, robust=True), 1.03 * usual)
+    held_out_scores = np.asarray(raw_score(_example_evidence(regression, held_out=True), noise))
+    limit = _limit(good_scores, held_out_scores, TAUGHT_SHARE * rate)
     # A typical good image gets a value a little below 1, so that the term seldom decides its score.
     power = 1.5 * math.log(max(threshold, 1.05)) / math.log(limit / usual)
     gain = threshold / limit**power

@@ -24,8 +24,8 @@ TAUGHT = "taught"
 TOP_PATCHES = 3
 """An image's evidence is the mean over so many of its patches."""
 _SHARPNESS = 3.0
-_FLOOR = 8.0
-"""Added to a raw score, which is then about log-normal over good images, as the other terms are."""
+FLOOR = 8.0
+"""Added to a raw score, so that its logarithm is about linear over good images."""
 _TYPE_WINDOW = 5
 """The side of the window of patches in which the type of a defect is decided."""
 _SHARPEN_WINDOW = 9
@@ -99,10 +99,10 @@ def similarity(cosines: Values) -> Values:
 def raw_score(evidence: Float[Values, "... types"], noise: Float[Values, " types"]) -> Float[Values, "..."]:
     """Of the type that stands out most from its noise.
 
-    >>> raw_score(np.array([0.5, 0.25]), noise=np.array([0.5, 0.125])).item() - _FLOOR
+    >>> raw_score(np.array([0.5, 0.25]), noise=np.array([0.5, 0.125])).item() - FLOOR
     2.0
     """
-    return _FLOOR + (evidence / noise).max(axis=-1).clip(min=0)
+    return FLOOR + (evidence / noise).max(axis=-1).clip(min=0)
 
 
 @partial(jax.jit, static_argnums=2)
