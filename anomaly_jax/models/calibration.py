@@ -13,6 +13,8 @@ _UPPER_QUANTILES = np.array([0.7, 0.75, 0.8, 0.85])
 _NORMAL_UPPER_QUANTILES = np.array([NormalDist().inv_cdf(x) for x in _UPPER_QUANTILES])
 _LEAST_DEVIATION = 0.02
 """Where good parts are almost identical, a score that is a few percent higher means nothing."""
+_LEAST_DEVIATION_OF_FEW = 0.03
+"""Few images often hold none of the rare poses, and then vary less than good parts really do."""
 FEWEST_FOR_QUANTILES = 12
 _MOST_DEFECTS = 0.06
 """The share of the training images that may be defects which are too faint to be left out."""
@@ -97,7 +99,10 @@ def threshold_for(scores: Sequence[float], rate: float, *, robust: bool = False)
         logs = _logs(ordered)
         threshold = max(threshold, _prediction_bound(logs.mean(), logs.std(ddof=1), len(logs), rate))
     if robust and len(ordered) >= FEWEST_FOR_QUANTILES:
-        return min(threshold, _ceiling(ordered, rate))
+        threshold = min(threshold, _ceiling(ordered, rate))
+    if robust and len(ordered) < images_needed(rate):
+        centre = float(np.median(_logs(ordered)))
+        return max(threshold, _prediction_bound(centre, _LEAST_DEVIATION_OF_FEW, len(ordered), rate))
     return threshold
 
 

@@ -233,7 +233,9 @@ class ExtraTerms:
             if term.has_own_map:
                 peak = value * ((resized(term_map, anomaly_map.shape) - 1) / (value - 1)).clip(0, 1) ** 2
                 # Its map is coarse, so it is shown only if it sees clearly more than the other terms do.
-                is_clearer = value > _CLEARLY_MORE * jnp.maximum(score, 1)
+                # A term with a handicap rises only in clear cases, so for that, about as much is enough.
+                others = score / _CLEARLY_MORE**2 if term.settings.handicap else score
+                is_clearer = value > _CLEARLY_MORE * jnp.maximum(others, 1)
                 anomaly_map = jnp.where(is_clearer, jnp.maximum(anomaly_map, peak), anomaly_map)
             score = jnp.maximum(score, value)
         return score, values, anomaly_map

@@ -94,6 +94,14 @@ def test_an_annotation_without_its_image_is_named(lesson, caplog):
     assert not marked(lesson) and "typo.png" in caplog.text
 
 
+@pytest.mark.parametrize("inner", ["", "gear"])
+def test_the_folder_may_be_named_like_defects(tmp_path, inner):
+    for number, name in enumerate(["good", "crack"]):
+        save(tmp_path / "rejects" / inner / name / "a.png", stone(number))
+    found = read_lesson(tmp_path / "rejects")
+    assert len(found.train) == 1 and [x.defect_type for x in found.test] == ["crack"]
+
+
 def test_a_lesson_needs_both_kinds_of_image(lesson):
     with pytest.raises(UserError, match="has no folder good/"):
         read_lesson(lesson / "crack")

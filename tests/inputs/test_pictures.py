@@ -81,7 +81,7 @@ def test_names_stay_text(recipe, image_run, grey, tmp_path, monkeypatch):
     assert recipe.main(["predict", "--model", image_run / "model", "--out", "out", *names]) == 0
     assert [row["path"] for row in rows_in(tmp_path / "out")] == ["./=1+1.png", *names[1:]]
     page = (tmp_path / "out/report.html").read_text()
-    assert "&lt;b&gt;x.png" in page and "<b>x" not in page
+    assert "\\u003cb\\u003ex.png" in page and "<b>x" not in page
 
 
 def test_a_product_that_was_never_trained_is_anomalous(inspect, tmp_path):

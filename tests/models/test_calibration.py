@@ -104,3 +104,7 @@ def test_a_robust_threshold_does_not_waste_the_rate_on_rounding_its_rank(count, 
     draws = np.random.default_rng(0).lognormal(0, 0.1, size=(500, count + 500))
     got = np.mean([(row[count:] > threshold_for(row[:count], rate, robust=True)).mean() for row in draws])
     assert 0.9 * rate < got < 1.3 * rate
+
+
+def test_a_few_scores_that_hardly_vary_do_not_give_a_hair_trigger():
+    assert 1.06 < threshold_for(np.linspace(0.98, 1.02, 24), 0.02, robust=True) < 1.08

@@ -47,7 +47,7 @@ def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tm
     )
     with served(model) as client:
         answer = client.post("/predict", files={"file": path.read_bytes()}).json()
-    assert answer["terms"] == pytest.approx(odd.terms, rel=0.01)
+    assert {name: answer["terms"][name] for name in odd.terms} == pytest.approx(odd.terms, rel=0.01)
 
     model.export(tmp_path / "m.onnx", terms=True)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

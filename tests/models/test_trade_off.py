@@ -59,7 +59,7 @@ def test_before_and_after():
 def test_a_taught_term_and_the_others_hold_the_rate_together(rate):
     random, got = np.random.default_rng(0), []
     for _ in range(100):
-        others, taught = random.lognormal(0, [[0.1], [0.11]], size=(2, 1400))
+        others, taught = random.lognormal(0, 0.1, 1400), np.exp(random.exponential(0.05, 1400))
         own = Calibration(1, others[:400], others[:400], 1, 1, None, taught_scores=list(taught[:400]))
         got.append(np.mean(np.maximum(others, taught)[400:] > own.at_rate(rate).threshold))
     assert 0.4 * rate < np.mean(got) < 1.1 * rate

@@ -27,7 +27,7 @@ def test_predict_keeps_the_order_and_names_what_it_cannot_read(cli, any_run, any
         (str(bad), "gear", "true"),
     ]
     assert [float(row["score"]) for row in rows] == scores(any_model, [good, bad])
-    assert json.loads(rows[1]["regions"])[0].keys() == {"box", "area", "score"}
+    assert json.loads(rows[1]["regions"])[0].keys() == {"box", "area", "score", "defect_type"}
     assert "Nearest good example" in (tmp_path / "out/report.html").read_text()
 
 
@@ -35,7 +35,7 @@ def test_evaluate_repeats_the_runs_metrics(cli, any_run, parts_folder, tmp_path)
     assert cli("evaluate", "--model", any_run / "model", "--data", parts_folder, "--out", tmp_path) == (0, [])
     assert (tmp_path / "metrics.json").read_text() == (any_run / "metrics.json").read_text()
     page = (any_run / "report.html").read_text()
-    assert all(text in page for text in ("Input", "Truth", "Score map", "Segmentation", "least normal"))
+    assert all(text in page for text in ("Input", "Truth", "Score map", "Outline", "least normal"))
 
 
 def test_an_unreadable_test_image_shifts_no_label(cli, published_run, parts_folder, tmp_path):

@@ -207,7 +207,8 @@ def read_folders(root: Path, *, for_testing: bool = False) -> Dataset:
     if role in ("defect", "test", "masks") and not for_testing:
         raise UserError(f"{root}: its name says that it does not hold good training images")
     log_files_that_are_not_images(root)
-    if role == "defect":
+    # A folder such as rejects/ may hold good/ beside the types of defect, also for each class.
+    if role == "defect" and not any(map(_is_labelled, (root, *children))):
         return Dataset(test=_defective(root, name, []))
     if role == "good":
         _add(data := Dataset(named=False), _good(root, name), for_testing)
