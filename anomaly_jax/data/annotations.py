@@ -65,6 +65,8 @@ def _drawn(annotated: _Annotated) -> np.ndarray:
     draw = ImageDraw.Draw(mask)
     for kind, given in annotated.shapes:
         points = [(float(x), float(y)) for x, y in given]
+        if not np.isfinite(points).all():
+            raise ValueError(f"a point of {annotated.names[0]} is not a finite number")
         if kind in ("rectangle", "mask"):
             draw.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=255)
         elif kind == "circle":

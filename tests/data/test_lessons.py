@@ -79,6 +79,7 @@ def test_other_shapes_cover_their_first_point(lesson, kind):
         ("crack/a.json", '{"shapes": [', "a.json: cannot be read"),
         ("crack/a.json", '{"shapes": []}', "'imagePath' is missing"),
         ("crack/a.json", json.dumps(labelme("polygon", [[900, 900], [950, 900], [900, 950]])), "outside"),
+        ("crack/a.json", json.dumps(labelme("polygon", [[np.nan, 9], *CORNERS])), "not a finite number"),
         ("all.json", json.dumps(coco("a.png")), "'a.png' may be"),
         ("good/a.json", json.dumps(labelme("polygon", CORNERS)), "among the good images"),
     ],
