@@ -196,6 +196,9 @@ class ExtraTerms:
                 for index in np.flatnonzero(calibrates & (folds == fold)):
                     raw[index] = self._maps[name](arrays, descriptions[index]).max()
             centre, deviation = fit_upper_half(raw[calibrates])
+            if calibrates.sum() < _ENOUGH_IMAGES:
+                # The highest few values can be almost equal by chance, which would make the term too keen.
+                deviation = max(deviation, float(np.log(raw[calibrates].clip(min=1e-6)).std(ddof=1)))
             spread = base_deviation * min(1, calibrates.sum() / _ENOUGH_IMAGES)
             power = term.settings.weight * spread / deviation
             gain = np.exp(base_centre - term.settings.handicap * spread - power * centre)

@@ -9,6 +9,7 @@ from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.models.terms import ExtraTerms, ImageScore, TermInput
 from rdcfa_jax.closed_form.head import _distances
 from rdcfa_jax.closed_form.state import BankState
+from rdcfa_jax.settings import SCHEMA
 from rdcfa_jax.terms.amount import Amount
 from rdcfa_jax.terms.area import Area
 from rdcfa_jax.terms.whole import Whole
@@ -107,3 +108,16 @@ def test_amount_sees_a_missing_part_and_a_second_one_and_no_usual_change():
     np.testing.assert_allclose(values, [1.5, 1, 1, 0.4 / 0.22 / 1.3], rtol=1e-3)
     assert term.anomaly_map(term.extend(arrays, described(0.4)), described(0.4)[0]).max() == 1
     assert term.suits(described(0.2)) and not term.suits(described(1.0))
+
+
+def test_a_term_is_not_amplified_because_its_few_highest_values_are_equal():
+    config = SCHEMA.complete(ConfigDict({"terms": {"area": {"weight": 1.0}}}))
+    base, area = np.exp([-0.1, -0.1, -0.05, 0, 0, 0.1, 0.1, 0.15]), np.exp([-0.2, -0.15, -0.1, *[0] * 5])
+    states, _ = ExtraTerms(SCHEMA.terms_package, config).fit(
+        [{"area": np.full((1, 1), value)} for value in area],
+        base,
+        folds=np.arange(8),
+        learnt=np.ones(8, bool),
+        calibrates=np.ones(8, bool),
+    )
+    assert states["area"].power < 1
