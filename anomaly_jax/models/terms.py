@@ -234,10 +234,11 @@ class ExtraTerms:
             term_map = gain / scale * jnp.exp(power * jnp.log(raw))
             values[name] = value = term_map.max()
             if term.has_own_map:
-                peak = value * ((resized(term_map, anomaly_map.shape) - 1) / (value - 1)).clip(0, 1) ** 2
-                # Its map is coarse, so it is shown only if it sees clearly more than the other terms do.
-                # A term with a handicap rises only in clear cases, so for that, about as much is enough.
-                others = score / _CLEARLY_MORE**2 if term.settings.handicap else score
+                peak, others = resized(term_map, anomaly_map.shape), score / _CLEARLY_MORE**2
+                # A term with a handicap rises only in clear cases. The map of any other is narrowed, and
+                # is shown only if it sees clearly more than the other terms do, because it is coarse.
+                if not term.settings.handicap:
+                    peak, others = value * ((peak - 1) / (value - 1)).clip(0, 1) ** 2, score
                 is_clearer = value > _CLEARLY_MORE * jnp.maximum(others, 1)
                 anomaly_map = jnp.where(is_clearer, jnp.maximum(anomaly_map, peak), anomaly_map)
             score = jnp.maximum(score, value)

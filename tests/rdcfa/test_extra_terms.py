@@ -5,6 +5,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 from scipy.stats import norm
 
+from anomaly_jax.models.calibration import fit_upper_half
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.models.terms import ExtraTerms, ImageScore, TermInput
 from rdcfa_jax.closed_form.head import _distances
@@ -81,7 +82,9 @@ def test_a_wide_faint_defect_gets_a_region_although_no_pixel_passes_the_threshol
 
 def test_a_term_that_few_images_calibrate_weighs_less():
     terms = ExtraTerms("rdcfa_jax.terms", ConfigDict({"terms": {"area": AREA}}))
-    for count, expected in [(8, 1 / 3), (48, 1)]:
+    few = np.linspace(1, 2, 8)
+    # Of few images, the term's whole spread counts, and here that is wider than its upper half.
+    for count, expected in [(8, fit_upper_half(few)[1] / np.log(few).std(ddof=1) / 3), (48, 1)]:
         scores, every = np.linspace(1, 2, count), np.ones(count, bool)
         images = [{"area": np.full((1, 1), score)} for score in scores]
         states, _ = terms.fit(images, scores, folds=np.arange(count) % 8, learnt=every, calibrates=every)
