@@ -40,7 +40,7 @@ def test_a_users_own_folder(cli, recipe, parts, tmp_path):
     assert cli(*recipe.training(data, tmp_path / "run"), *batches) == (0, [])
     assert list(recipe.load(tmp_path / "run/model").classes) == ["caps, é"]
     assert metrics_in(tmp_path / "run")["mean"].keys() == {"recall"}
-    listed = (tmp_path / "run/report.html").read_text().split("least normal")[1]
+    listed = (tmp_path / "run/report.html").read_text().split("<script>")[0].split("least normal")[1]
     assert "5 stray.png" in listed and "NG/" not in listed
     assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
     assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
