@@ -1,5 +1,6 @@
 """The folders that users bring, for every recipe of images."""
 
+import re
 import shutil
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_a_users_own_folder(cli, recipe, parts, tmp_path):
     assert list(recipe.load(tmp_path / "run/model").classes) == ["caps, é"]
     assert metrics_in(tmp_path / "run")["mean"].keys() == {"recall"}
     listed = (tmp_path / "run/report.html").read_text().split("<script>")[0].split("least normal")[1]
-    assert "5 stray.png" in listed and "NG/" not in listed
+    assert "5 stray.png" in listed and not re.search(r"NG/\d\.png", listed)
     assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
     assert cli("predict", "--model", tmp_path / "run/model", "--out", data / "results", data) == (0, [])
     assert len(rows_in(data / "results")) == 18

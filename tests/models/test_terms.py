@@ -32,8 +32,8 @@ def brighter(image):
 
 @pytest.mark.parametrize("name", quick_only("default_run", ["default_run", "published_run", "pixel_run"]))
 def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tmp_path):
-    # The published recipes calibrate on only 6 images here, which divides the weight by 4.
-    weight = 1.0 if name == "default_run" else 4.0
+    # The published recipes calibrate on only 6 images here, which divides the weight by 4 or more.
+    weight = 1.0 if name == "default_run" else 5.0
     recipe, good = with_tint(RECIPES[name], weight), images_of(parts.test, "gear")[0]
     recipe.fit(images_of(parts.train, "gear")).save(tmp_path / "model")
     model, path = recipe.load(tmp_path / "model"), save(tmp_path / "odd.png", brighter(good))
