@@ -34,7 +34,7 @@ _LOOK = Model.look
 
 
 class Product:
-    """Computes the untaught terms of each image once, as no lesson changes them."""
+    """Computes the untaught terms of each image once, and again if a lesson raises the weight of one."""
 
     def __init__(self, folder: str, model: str) -> None:
         self.model, data = rdcfa_jax.load(model), read_dataset(folder)
@@ -46,10 +46,11 @@ class Product:
         self.types = sorted({sample.defect_type for sample in self.defects})
         self._looks: dict[object, Look] = {}
 
-    def _look(self, image: ImageSource) -> Look:
-        key = pixel_digest(image) if isinstance(image, np.ndarray) else image
+    def _look(self, model: Model, image: ImageSource) -> Look:
+        powers = tuple(float(term.power) for term in model.classes[self.name].terms.values())
+        key = pixel_digest(image) if isinstance(image, np.ndarray) else image, powers
         if key not in self._looks:
-            self._looks[key] = _LOOK(self.model, self.name, image)
+            self._looks[key] = _LOOK(model, self.name, image)
         return self._looks[key]
 
     def draw(self, count: int, seed: int, kind: str | None = None) -> list[Sample]:
@@ -64,7 +65,7 @@ class Product:
         return Dataset(self.train, [x if masks else replace(x, masks=()) for x in examples], named=False)
 
     def taught(self, examples: Sequence[Sample], *, masks: bool = False) -> Model:
-        with mock.patch.object(Model, "look", lambda _, __, image: self._look(image)):
+        with mock.patch.object(Model, "look", lambda model, _, image: self._look(model, image)):
             try:
                 return self.model.teach(self.lesson(examples, masks), allow_misses=True)
             except UserError as error:
@@ -72,7 +73,7 @@ class Product:
                 return self.model
 
     def verdicts(self, model: Model, samples: Sequence[Sample]) -> list[Prediction]:
-        looks = (self._look(sample.image) for sample in samples)
+        looks = (self._look(model, sample.image) for sample in samples)
         return [model.verdict(self.name, model.finished(self.name, x), None, x.size) for x in looks]
 
     def alarms(self, model: Model, samples: Sequence[Sample]) -> float:

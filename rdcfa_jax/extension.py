@@ -21,6 +21,7 @@ from rdcfa_jax.closed_form.fitting import add_images, fit_class
 from rdcfa_jax.closed_form.state import ClosedFormClass
 from rdcfa_jax.framing import tiles_for
 from rdcfa_jax.taught.lesson import Lesson
+from rdcfa_jax.taught.raising import with_raised_terms
 
 if TYPE_CHECKING:
     from rdcfa_jax.model import Model
@@ -119,7 +120,8 @@ def _add_images(model: "Model", product: ProductClass, images: ClassImages) -> P
         return add_images(config, model.extractor, terms, images, product)
     fit = fit_class(config, model.extractor, terms, images, product.layout, known=product.state)
     calibration = fit.calibrate(rate, one_part=False).with_lessons_of(product.calibration)
-    return replace(product, state=fit.state, terms=fit.terms, calibration=calibration)
+    refitted = replace(product, state=fit.state, terms=fit.terms, calibration=calibration)
+    return with_raised_terms(refitted, product.state.taught.raised if product.state.taught else {})
 
 
 def _add_class(model: "Model", images: ClassImages) -> tuple[ProductClass, list[Sample]]:

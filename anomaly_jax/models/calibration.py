@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -118,6 +120,20 @@ def tail_threshold(scores: Sequence[float] | np.ndarray, rate: float) -> float:
     return float(np.exp(start + excess.mean() * math.log(count / len(logs) / rate)))
 
 
+def joint_score(untaught: Any, taught: Any, library: ModuleType = np) -> Any:
+    """The score with a taught term. Two signs of a defect count for more than the stronger one alone.
+
+    Args:
+        library: NumPy, or JAX's version of it.
+
+    >>> np.log(joint_score(np.exp([0.3, 0.3, -0.1]), np.exp([0.4, -0.4, -0.2]))).round(6).tolist()
+    [0.5, 0.3, -0.1]
+    """
+    first, second = (library.log(library.maximum(value, 1)) for value in (untaught, taught))
+    both = library.exp(library.sqrt(first**2 + second**2))
+    return library.where(first * second > 0, both, library.maximum(untaught, taught))
+
+
 def _clear_of_ties(scores: Sequence[float], rate: float, robust: bool) -> float:
     """Where most good scores are equal, as in a still scene, rounding must not lift them all over it."""
     usual = float(np.median(scores))
@@ -211,13 +227,23 @@ class Calibration:
     def good_scores(self) -> Sequence[float]:
         """The scores of good images, with a taught term too.
 
-        That term was calibrated on other images. So the worst case is assumed, in which it alarms on
-        the images that the other terms let pass.
+        That term was calibrated on other images. So the worse of two cases is taken: it alarms on the
+        images that the other terms let pass, or it is independent of them.
         """
         if not self.taught_scores:
             return self.scores
         places = (np.arange(len(self.scores)) + 0.5) / len(self.scores)
-        return np.maximum(self.scores, np.quantile(self.taught_scores, 1 - places)).tolist()
+        taught = np.quantile(self.taught_scores, 1 - places)
+        cases = (
+            joint_score(self.scores, taught),
+            joint_score(self.scores, np.random.default_rng(0).permutation(taught)),
+        )
+        return np.sort(cases, axis=1).max(axis=0).tolist()
+
+    @property
+    def count(self) -> int:
+        """How many good inputs it was fitted to."""
+        return len(self.scores)
 
     @property
     def passing_examples(self) -> int:

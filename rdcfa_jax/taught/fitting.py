@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from anomaly_jax.models.calibration import TAUGHT_SHARE, Calibration, tail_threshold
+from anomaly_jax.models.calibration import TAUGHT_SHARE, Calibration, joint_score, tail_threshold
 from rdcfa_jax.closed_form.descriptor import FOLDS, Descriptor
 from rdcfa_jax.closed_form.state import BankState
 from rdcfa_jax.taught.head import FLOOR, TOP_PATCHES, Examples, GoodPatches, TaughtTerm, raw_score, similarity
@@ -127,7 +127,7 @@ def _example_evidence(regression: Regression, *, held_out: bool) -> Float[np.nda
 def _with_example_scores(term: TaughtTerm, calibration: Calibration) -> Calibration:
     regression = Regression(term.examples, term.good, term.weights)
     values = (term.value(_example_evidence(regression, held_out=x)) for x in (False, True))
-    own, held_out = (np.maximum(term.examples.untaught_scores, x).tolist() for x in values)
+    own, held_out = (joint_score(term.examples.untaught_scores, np.asarray(x)).tolist() for x in values)
     return replace(calibration, example_scores=own, held_out_scores=held_out)
 
 
@@ -166,7 +166,7 @@ def calibrated(
     power = 1.5 * math.log(max(threshold, 1.05)) / math.log(limit / usual)
     gain = threshold / limit**power
     named_from = np.quantile(good_scores, _NAMED_QUANTILE)
-    scalars = (np.array(x, np.float32) for x in (gain, power, named_from))
+    scalars = np.array(gain, np.float32), np.array(power, np.float32), np.array(named_from, np.float32)
     term = TaughtTerm(whitenings, *regression, noise, *scalars)
     new = replace(calibration, taught_scores=sorted((gain * good_scores**power).tolist()))
     return term, _with_example_scores(term, new.at_rate(rate) if calibration.rate else new)

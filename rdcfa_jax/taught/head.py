@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from anomaly_jax.models import maps
+from anomaly_jax.models.calibration import joint_score
 from anomaly_jax.models.terms import ImageScore, Values, resized
 from anomaly_jax.ops.precision import contract
 from anomaly_jax.ops.resample import linear_matrix, resample
@@ -65,6 +66,8 @@ class TaughtTerm(NamedTuple):
     power: Float[np.ndarray, ""]
     named_from: Float[np.ndarray, ""]
     """The raw score from which a defect is given a type."""
+    raised: dict[str, Float[np.ndarray, ""]] = {}  # noqa: RUF012 (a saved model leaves an empty dict out)
+    """The extra terms whose weight the examples have raised, and by what factor."""
 
     def value(self, evidence: Float[Values, "... types"]) -> Float[Array, "..."]:
         """On the scale of the score."""
@@ -129,7 +132,7 @@ def _combined(
     value = term.value(jax.lax.top_k(by_type, TOP_PATCHES)[0].mean(axis=-1))
     own_map = maps.sharpen(resized(term.value(evidence), anomaly_map.shape), _SHARPEN_WINDOW)
     strengths = list(_type_strengths(term, evidence).transpose(2, 0, 1))
-    return jnp.maximum(score, value), value, jnp.maximum(anomaly_map, own_map), strengths
+    return joint_score(score, value, jnp), value, jnp.maximum(anomaly_map, own_map), strengths
 
 
 def with_taught_term(

@@ -20,7 +20,7 @@ from anomaly_jax.parallel import devices
 from anomaly_jax.report.gallery import NOT_TAUGHT, TAUGHT_DEFECTS, Gallery
 from anomaly_jax.system.progress import progress
 from rdcfa_jax.closed_form.state import ClosedFormClass
-from rdcfa_jax.taught import fitting
+from rdcfa_jax.taught import fitting, raising
 from rdcfa_jax.taught.head import Examples, patch_vectors, raw_score
 from rdcfa_jax.taught.look import Look
 
@@ -208,6 +208,10 @@ class Lesson:
         if not seen:
             return Taught(self._product, [], [], [])
         examples, types = self._examples(seen)
+        raised, scored = self._known.raised if self._known else {}, [x.look.scored for x in seen]
+        wanted = raising.factors_for(scored, self._model.config.terms, self._product.calibration.threshold)
+        factors = {name: factor for name, factor in wanted.items() if name not in raised}
+        examples.untaught_scores[: len(seen)] = [raising.raised_score(x, factors) for x in scored]
         evidence = fitting.cross_fitted_evidence(examples, good, groups)
         worst = np.array([evidence[groups == group].max(axis=0) for group in range(parts)])
         regression = fitting.fit(examples, np.concatenate(good), self._known and self._known.good)
@@ -218,9 +222,14 @@ class Lesson:
             self._product.calibration,
             self._model.config.false_alarm_rate,
         )
-        state = self._product.state._replace(taught=term)
+        state = self._product.state._replace(taught=term._replace(raised=raised | factors))
         return Taught(
-            replace(self._product, state=state, calibration=calibration, defect_types=types),
+            replace(
+                raising.with_raised_terms(self._product, factors),
+                state=state,
+                calibration=calibration,
+                defect_types=types,
+            ),
             [x.defect for x in seen],
             [images.samples[index] for index in used],
             [x.verdict.score for x in seen],
