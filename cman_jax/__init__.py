@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cman_jax.api import ImageModel, Prediction, UserError, VectorModel, VideoModel, events, fit, load
+    from cman_jax.api import (
+        ImageModel,
+        Prediction,
+        UserError,
+        VectorModel,
+        VideoModel,
+        events,
+        fit,
+        live_events,
+        load,
+    )
     from cman_jax.outliers import CMAN
 
 __all__ = [
@@ -16,6 +26,7 @@ __all__ = [
     "VideoModel",
     "events",
     "fit",
+    "live_events",
     "load",
 ]
 

@@ -19,7 +19,7 @@ from anomaly_jax.data.video.footage import Footage, Videos, read_footage
 from anomaly_jax.data.video.frames import count_video_files
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation.results import Evaluation
-from anomaly_jax.models.events import events
+from anomaly_jax.models.events import events, live_events
 from anomaly_jax.models.prediction import Prediction
 from anomaly_jax.models.saved_model import read_manifest
 from anomaly_jax.training.images import image_task
@@ -43,6 +43,7 @@ __all__ = [
     "VideoModel",
     "events",
     "fit",
+    "live_events",
     "load",
 ]
 

@@ -18,6 +18,7 @@ from cman_jax.building import build
 from cman_jax.network.cman import Variables
 from cman_jax.scoring import Samples, Scorer, some_of
 from cman_jax.subspace import Subspace
+from cman_jax.video.state import VideoState
 
 MIN_SAMPLES = 4
 _HELD_VALUES = 2**24
@@ -40,6 +41,7 @@ class State(NamedTuple):
     """For images: what makes the map of a typical good one peak at 1."""
     backbone: ArrayTree | None = None
     """For the features of images: the frozen network."""
+    video: VideoState | None = None
 
 
 class SampleScores(NamedTuple):

@@ -12,6 +12,7 @@ _PROGRAM = parser.Program(
     default_config="cman_images, or cman_video for video files",
     demo_config="cman_demo",
     by_patches=False,
+    watches_video=True,
 )
 
 

@@ -50,7 +50,10 @@ def published() -> ConfigDict:
                 "gap": 2,  # flow is measured over this many frames, backwards and forwards
                 "smoothing": 3,  # scores are averaged over this many frames on each side
                 "places": 128,  # the number of cells of a frame that are scored: those that move most
+                "max_rate": 0.0,  # the most frames a second that are scored; 0 for all
             },
+            "frame_rate": 0.0,  # video: frames a second, in place of the timestamps; 0 uses those
+            "ignore_mask": "",  # video: an image in which white marks the zones to ignore
             "samples": 50_000,  # video: the most that are drawn to train on
             "worst": 0,  # video: a frame's score is the mean of this many of its samples; 0 for all
             "subspace": {  # for features, motion and vectors
@@ -94,11 +97,12 @@ IMAGES, VIDEO = ("pixels", "features"), ("clips", "motion")
 _READ_ONLY_BY = {
     **dict.fromkeys(["dataset", "terms"], IMAGES + VIDEO),
     **dict.fromkeys(["protocol", "normal_classes", "per_class", "map"], IMAGES),
-    **dict.fromkeys(["samples", "worst"], VIDEO),
+    **dict.fromkeys(["samples", "worst", "frame_rate", "ignore_mask"], VIDEO),
     **dict.fromkeys(["weights", "features"], ("features",)),
     **dict.fromkeys(
         ["view.channels", "autoencoder.down", "autoencoder.up", "autoencoder.stem"], ("pixels", "clips")
     ),
+    "holdout": (*IMAGES, "clips", "vectors"),
     "view.size": (*IMAGES, "motion"),
     "clips": ("clips",),
     "motion": ("motion",),
@@ -170,7 +174,10 @@ def _check(config: ConfigDict) -> None:
 
 
 def _input_files(config: ConfigDict) -> Iterator[Path]:
-    """The user's own weights."""
+    """The user's own weights, and the ignore mask."""
+    if mask := config.get("ignore_mask"):
+        require(Path(mask).is_file(), f"ignore_mask must be an image file, and {mask} is none")
+        yield Path(mask)
     if config.get("weights"):
         yield weights_file(config.features.backbone, config.weights)
 

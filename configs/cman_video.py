@@ -1,4 +1,6 @@
-"""The default for video: CMAN's three parts on the motion around each place. See docs/cman-results.md.
+"""The default for video: CMAN's three parts on the motion at each place, and a memory of what stays.
+
+See docs/cman-results.md.
 
 python -m cman_jax.main --config cman_video --data DIR
 """
@@ -10,8 +12,11 @@ from cman_jax.settings import SCHEMA, published
 
 def get_config() -> ConfigDict:
     config = published()
-    config.update(input="motion", holdout=(0.25, 0.25), samples=50_000, worst=4)
+    config.update(input="motion", samples=50_000, worst=4)
     config.view.size = 294
+    config.motion.update(max_rate=15.0, smoothing=4)
+    config.score.density = 0.25
+    config.terms = dict(appearance={}, scene={})
     config.subspace.shrinkage = 10.0
     config.autoencoder.update(hidden=64, code=4)
     config.estimator.update(channels=(16,), bins=20)

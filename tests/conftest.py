@@ -4,6 +4,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -11,7 +12,7 @@ from hypothesis import settings
 import rdcfa_jax
 from anomaly_jax.allocator import keep_freed_memory
 from anomaly_jax.data.public.synthetic import synthetic_parts
-from tests.support import RECIPES, write_dataset
+from tests.support import RECIPES, RUNNER, VIDEO, street, write_dataset, write_video
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Each of the two workers has one core.
@@ -71,11 +72,11 @@ def parts_folder(parts, tmp_path_factory):
 def finished_run(common_folder, tmp_path_factory):
     """Trains a recipe once for all workers, and gives each a copy of the run."""
 
-    def run(name, data):
+    def run(name, data, recipe=None):
         trained = common_folder / name
         with FileLock(common_folder / f"{name}.lock"):
             if not (trained / "report.html").exists():
-                RECIPES[name].fit(data, workdir=trained)
+                (recipe or RECIPES[name]).fit(data, workdir=trained)
         return shutil.copytree(trained, tmp_path_factory.mktemp(name), dirs_exist_ok=True)
 
     return run
@@ -140,6 +141,26 @@ def _loaded(name, run):
 @pytest.fixture
 def image_model(recipe_name, image_run):
     return _loaded(recipe_name, image_run)
+
+
+@pytest.fixture(scope="session")
+def footage(tmp_path_factory):
+    root = tmp_path_factory.mktemp("street")
+    for seed in range(4):
+        write_video(root / f"train/{seed}.mkv", street(seed, 130))
+    write_video(root / "test/run.mkv", street(9, 70, RUNNER))
+    np.save(root / "test/run.npy", np.isin(np.arange(70), RUNNER))
+    return root
+
+
+@pytest.fixture(scope="session")
+def video_run(finished_run, footage):
+    return finished_run("video_run", footage, VIDEO)
+
+
+@pytest.fixture(scope="session")
+def video_model(video_run):
+    return VIDEO.load(video_run / "model")
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cman_jax.video.steps import Step
+
 ROOT = Path(__file__).parents[1]
 SMALL_PUBLISHED = {"view.size": 128, "num_epochs": 3, "descriptor.gamma_d": 2}
 SMALL_DEFAULT = {"view.size": 192, "bank.rows": 512, "view.glance": 84, "view.turned_views": 0}
@@ -53,6 +55,11 @@ RECIPES = {
     "feature_run": Recipe("cman_jax", "cman_images", FEATURES),
 }
 """By the name of the fixture that holds a finished run of each."""
+
+
+VIDEO = Recipe("cman_jax", "cman_video", {"view.size": 111, "samples": 8000})
+RUNNER = range(20, 50)
+"""The frames of a test video in which somebody runs."""
 
 
 def quick_only(quick, names=RECIPES):
@@ -149,14 +156,14 @@ def write_idx(path, array):
     path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
 
-def write_video(path, frames, codec="ffv1", pixels="gray", **options):
+def write_video(path, frames, codec="ffv1", pixels="gray", rate=10, **options):
     """Lossless, by default."""
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream(
-            codec, 10, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels
+            codec, rate, width=frames.shape[2], height=frames.shape[1], pix_fmt=pixels, options=options
         )
         for frame in frames:
             container.mux(
@@ -183,6 +190,10 @@ def street(seed, length=60, runner=range(0)):
         for t in shown:
             frames[t, top : top + 24][:, (start + speed * t + np.arange(16)) % 128] = figure
     return frames.clip(0, 255).astype(np.uint8)
+
+
+def steps_of(frames):
+    return map(Step, range(len(frames)), frames)
 
 
 def stone(seed):

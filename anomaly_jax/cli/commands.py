@@ -15,7 +15,7 @@ from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import videos as video_evaluation
 from anomaly_jax.evaluation.images import evaluate
 from anomaly_jax.evaluation.predict_images import inspect_files
-from anomaly_jax.evaluation.predict_videos import inspect_videos
+from anomaly_jax.evaluation.predict_videos import VideoOptions, inspect_videos
 from anomaly_jax.evaluation.results import Evaluation
 from anomaly_jax.evaluation.staging import staged
 from anomaly_jax.export.exportable import ExportableDetector
@@ -31,6 +31,7 @@ from anomaly_jax.training.tensorboard import recording
 
 log = logging.getLogger(__name__)
 
+_PATCH_OPTIONS = "ignore_mask", "min_defect_area"
 _PAGES = {
     "extend": ("added", "the images that the model now treats as good"),
     "teach": ("taught", "what the model took for each defect"),
@@ -79,25 +80,26 @@ def _evaluate(model: Detector | VideoDetector, args: Namespace) -> list[str]:
 
 
 def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
+    given = {name: value for name in VideoOptions._fields if (value := getattr(args, name, None)) is not None}
     if isinstance(model, VideoDetector):
         if hosts.are_several():
             raise UserError(
                 "video prediction runs on one host; remove --coordinator, and give each host its own videos"
             )
-        return inspect_videos(model, args.paths, args.out, overlays=bool(args.overlay))
-    options = {name: getattr(args, name) for name in ("ignore_mask", "min_defect_area") if name in args}
+        return inspect_videos(model, args.paths, args.out, VideoOptions(**given), overlays=bool(args.overlay))
+    options = {name: getattr(args, name) for name in _PATCH_OPTIONS} if "min_defect_area" in args else {}
+    for name in given.keys() - options.keys():
+        raise UserError(f"{args.model}: is a model of images, but --{name.replace('_', '-')} is for video")
     return inspect_files(model, args.paths, args.out, overlays=args.overlay is not False, **options)
 
 
 def _deploy(model: BaseModel, args: Namespace) -> None:
-    if not isinstance(model, ExportableDetector):
-        raise UserError(
-            f"{args.model}: is a model of {model.unit}, but {args.command} needs a model of images"
-        )
-    if args.command == "serve":
+    if args.command == "serve" and isinstance(model, Detector | VideoDetector):
         from anomaly_jax.station.server import Options, serve  # needs an extra
 
         serve(model, Options(*(getattr(args, name) for name in Options._fields)))
+    elif not isinstance(model, ExportableDetector):
+        raise UserError(f"{args.model}: is a model of {model.unit}, which {args.command} does not take")
     elif args.out.exists() and not args.overwrite:
         raise UserError(f"{args.out}: exists already; choose a new name, or pass --overwrite")
     else:
@@ -106,6 +108,10 @@ def _deploy(model: BaseModel, args: Namespace) -> None:
 
 def _learn(model: BaseModel, args: Namespace) -> BaseModel:
     """Runs `extend` or `teach`."""
+    if isinstance(model, VideoDetector):
+        return model.extend(args.data, start=args.start, end=args.end, frame_rate=args.frame_rate)
+    if not hasattr(model, args.command):
+        raise UserError(f"{args.model}: cannot be extended; train it again with the new {model.unit}")
     suffix, shows = _PAGES[args.command]
     # The page contains photos. It is kept outside the model's folder, because users share that folder.
     page = args.out.resolve().with_name(f"{args.out.resolve().name}-{suffix}.html")

@@ -1,6 +1,7 @@
 """A method's command line: its commands, their options and their help texts."""
 
 import argparse
+import math
 import re
 import sys
 import textwrap
@@ -14,6 +15,7 @@ from anomaly_jax.cli.runner import Parser
 from anomaly_jax.errors import UserError
 
 _DATA = "DIR/*.png, DIR/<class>/*.png, DIR/[<class>/]train/good, a benchmark's own layout, or tfds:NAME"
+_FRAME_RATE = "frames a second, in place of the timestamps. Without any, the default is the training's rate"
 
 # For each command: a summary, a description, and the end of an example.
 _HELP = {
@@ -42,6 +44,12 @@ _HELP = {
         "change the other classes.",
         "--data false_alarms/ --out RUN/model-2",
     ),
+    "extend video": (
+        "treat a false alarm in a video as normal",
+        "Give the video, and the stretch that was a false alarm, as events.csv has it. It does not need the "
+        "training videos.",
+        "--data today.mp4 --start 61.5 --end 68 --out RUN/model-2",
+    ),
     "teach": (
         "learn a missed defect from a few examples",
         "The model then finds defects like those, names their type, and still finds the others. Masks, and "
@@ -55,7 +63,7 @@ _HELP = {
         "--size 1920x1080 --out model.onnx",
     ),
     "serve": (
-        "run an inspection station for an image model",
+        "run an inspection station",
         "It inspects uploads to /predict, the files of a folder, or the frames of a camera, and saves each "
         "verdict. The page / shows the line, and /docs describes the API. This needs the serve extra.",
         "--watch camera/ --store station/",
@@ -71,7 +79,8 @@ class Program(NamedTuple):
     default_config: str
     demo_config: str
     by_patches: bool
-    """Whether a model is a bank of patches, which can be extended and whose regions can be filtered."""
+    """Whether a model is a bank of patches, which can be taught and whose regions can be filtered."""
+    watches_video: bool = False
 
 
 class _Version(argparse.Action):
@@ -103,13 +112,27 @@ def _add_hosts(parser: argparse.ArgumentParser, **options: str) -> None:
     group.add_argument("--process-id", metavar="I", type=int, help="this host's number, counted from 0")
 
 
+def _add_video_options(predict: argparse.ArgumentParser) -> None:
+    group = predict.add_argument_group("options for video", argument_default=argparse.SUPPRESS)
+    group.add_argument("--frame-rate", metavar="FPS", type=float, help=_FRAME_RATE)
+    group.add_argument(
+        "--seconds", metavar="S", type=float, help="stop after so much of each video or stream"
+    )
+    group.add_argument(
+        "--pause", metavar="S", type=float, help="the quiet time that ends an event (default: 2)"
+    )
+    group.add_argument("--min-duration", metavar="S", type=float, help="of an event (default: 0.3)")
+
+
 def _add_commands(parser: Parser, program: Program) -> None:
     commands = parser.add_subparsers(
         dest="command", metavar="COMMAND", title="commands (each has its own --help)", prog=parser.prog
     )
 
-    def add_command(name: str, out: str = "", overwrite: str = "") -> argparse.ArgumentParser:
-        summary, details, example = _HELP[name]
+    def add_command(
+        name: str, out: str = "", overwrite: str = "", topic: str = ""
+    ) -> argparse.ArgumentParser:
+        summary, details, example = _HELP[topic or name]
         description = textwrap.fill(f"{summary[0].upper()}{summary[1:]}. {details}", 79)
         epilog = f"example:\n  {parser.prog} {name} --model RUN/model {example}"
         sub = commands.add_parser(name, help=summary, description=description, epilog=epilog)
@@ -123,18 +146,26 @@ def _add_commands(parser: Parser, program: Program) -> None:
     results = "the folder of the results"
     new_model = "the folder of the new model", "replace a model in OUT"
     predict = add_command("predict", results)
-    predict.add_argument("paths", metavar="PATH", nargs="+", help="files, or folders of them")
+    predict.add_argument(
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="files, or folders of them"
+        + (". For video, also a stream's URL or a camera's number" if program.watches_video else ""),
+    )
     predict.add_argument(
         "--overlay",
         action=argparse.BooleanOptionalAction,
         help="write heat map overlays, and a defect mask for each image (default: for images only)",
     )
+    predict.add_argument(
+        "--ignore-mask",
+        metavar="FILE",
+        help="an image in which white marks the areas to ignore, or a folder of <class>.png",
+    )
+    if program.watches_video:
+        _add_video_options(predict)
     if program.by_patches:
-        predict.add_argument(
-            "--ignore-mask",
-            metavar="FILE",
-            help="an image in which white marks the areas to ignore, or a folder of <class>.png",
-        )
         predict.add_argument(
             "--min-defect-area",
             metavar="PIXELS",
@@ -179,6 +210,14 @@ def _add_commands(parser: Parser, program: Program) -> None:
         shared.add_argument(
             "--allow-misses", action="store_true", help="accept that a taught defect then passes as good"
         )
+    if program.watches_video:
+        extend = add_command("extend", *new_model, topic="extend video")
+        extend.add_argument("--data", metavar="PATH", required=True, help="a video, or a folder of them")
+        extend.add_argument("--start", metavar="S", type=float, default=0, help="of the stretch, in seconds")
+        extend.add_argument(
+            "--end", metavar="S", type=float, default=math.inf, help="default: the video's end"
+        )
+        extend.add_argument("--frame-rate", metavar="FPS", type=float, help=_FRAME_RATE)
 
     export = add_command("export", "the file to write, such as model.onnx", "replace that file")
     export.add_argument(

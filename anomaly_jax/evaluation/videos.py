@@ -9,10 +9,11 @@ from anomaly_jax.data.video.footage import Video
 from anomaly_jax.errors import UserError
 from anomaly_jax.evaluation import metrics
 from anomaly_jax.evaluation.results import Evaluation, Outcomes
-from anomaly_jax.models.events import FramePrediction
+from anomaly_jax.models.events import EventTracker, FramePrediction
 from anomaly_jax.models.video_detector import VideoDetector, labels_of
 from anomaly_jax.report.gallery import Gallery, section_of
 from anomaly_jax.report.video_log import VideoLog
+from anomaly_jax.system.progress import progress
 
 
 def scaled_per_video(terms: np.ndarray, weights: Sequence[float]) -> np.ndarray:
@@ -31,14 +32,15 @@ def _score(model: VideoDetector, video: Video, result: Evaluation) -> tuple[np.n
         labelled = video.labels is not None and video.labels[verdict.frame : verdict.frame + 1].any()
         return section_of(bool(labelled), verdict.anomalous)
 
-    video_log = VideoLog(model, video)
+    video_log = VideoLog(model, video.name, EventTracker())
     rows, digest = [], hashlib.sha256()
-    for frame, verdict in video_log.watch(section):
+    for frame, verdict in progress(model.watch(video.source), video.name, unit="frame"):
+        video_log.add(frame, verdict, section(verdict))
         rows.append((verdict.score, *verdict.terms.values()))
         digest.update(np.ascontiguousarray(frame).data)
     labels = labels_of(video, len(rows))
     result.gallery.merge(video_log.gallery)
-    result.timelines.append(video_log.timeline.plot(labels))
+    video_log.finish(result.timelines, labels)
     if model.has_learnt(digest.digest()):
         result.note(f"{video.name}: was trained on, so its normal frames are left out of the metrics")
         return np.array(rows)[labels], labels[labels]

@@ -62,7 +62,9 @@ def _write_class(name: str, product: ProductClass) -> tuple[dict[str, object], A
     } | asdict(product.calibration), arrays
 
 
-def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) -> ProductClass:
+def _read_class(
+    entry: dict[str, Any], arrays: ArrayTree, state_type: object, calibration_type: type[Calibration]
+) -> ProductClass:
     (rows, columns), quality = entry.pop("tiles"), entry.pop("quality", None)
     return ProductClass(
         layout=TileLayout((rows, columns), arrays.pop("ignored", None), arrays.pop("fill", None)),
@@ -72,7 +74,7 @@ def _read_class(entry: dict[str, Any], arrays: ArrayTree, state_type: object) ->
         grey=entry.pop("grey", None),
         defect_types=tuple(entry.pop("defect_types", ())),
         quality=quality and UsualQuality(*(Quality(*values) for values in quality)),
-        calibration=Calibration(**entry),
+        calibration=calibration_type(**entry),
     )
 
 
@@ -83,6 +85,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
     schema: ClassVar[Schema]
     state_type: ClassVar[object]
     class_state_type: ClassVar[object]
+    calibration_type: ClassVar[type[Calibration]] = Calibration
     unit: ClassVar[str] = "images"
     """What it scores."""
 
@@ -172,6 +175,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
         allow_misses: bool,
         before: Mapping[str, Calibration] | None = None,
         measured: Mapping[str, Labelled] | None = None,
+        content: str = "",
     ) -> Self:
         """Logs what a change does, checks that no taught defect passes by it, and adds it to the history.
 
@@ -180,6 +184,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
             added: what the change added or set.
             before: its calibrations to compare with, if more is now known of them.
             measured: by class, more scores to estimate from.
+            content: tells this change from others, if nothing else in the model does.
 
         Returns:
             `new`, with its own id.
@@ -199,7 +204,8 @@ class BaseModel(ABC, Generic[State, ClassState]):
                     f"taught defects of '{name}' would pass as good, so nothing was changed. To accept that, "
                     "pass --allow-misses"
                 )
-        content = [
+        facts = [
+            content,
             new.trained_on.tolist(),
             new.taught_on.tolist(),
             [asdict(product.calibration) for product in changed.values()],
@@ -207,7 +213,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
         return replace(
             new,
             folder=None,
-            changes=(*self.history, next_change(self.id, action, added, ". ".join(estimates), content)),
+            changes=(*self.history, next_change(self.id, action, added, ". ".join(estimates), facts)),
         )
 
     def _fitted_thresholds(
@@ -317,7 +323,7 @@ class BaseModel(ABC, Generic[State, ClassState]):
         classes = {}
         for index, entry in enumerate(manifest["classes"]):
             name, own = entry.pop("name"), arrays.get("classes", {}).get(str(index), {})
-            classes[name] = _read_class(entry, own, cls.class_state_type)
+            classes[name] = _read_class(entry, own, cls.class_state_type, cls.calibration_type)
         size = manifest.get("image_size")
         return cls(
             config=cls.schema.complete(ConfigDict(manifest["config"])),

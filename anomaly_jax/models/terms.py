@@ -50,6 +50,8 @@ class TermInput(NamedTuple):
     """1 where the image counts, and 0 on the background. None if all of it counts."""
     part_share: Float[Values, ""] | float = 1.0
     """How much of the frame the part covers."""
+    stillness: Float[Values, "64 64"] | None = None
+    """Of video: 1 where the thumbnail has not changed lately, and 0 where something moves."""
 
     def part_in(self, cells: int) -> Float[Array, "cells cells 1"]:
         """How much each cell counts. One that lies half on the part counts in full."""
@@ -69,6 +71,12 @@ class Term(ABC):
     """Its settings, besides the `weight` and the `handicap` that every term has."""
     has_own_map: ClassVar[bool] = True
     """If not, it judges the base map, and so points at the same places."""
+    least_limit: ClassVar[float] = 0
+    """Of video: the raw score below which it never alarms, however little the footage varies."""
+    margin: ClassVar[float] = 1
+    """Of video: how much more the raw score varies from day to day than it does within the footage."""
+    power: ClassVar[float] = 1
+    """Of video: the power of the raw score. A high one keeps a term out of the score until it is sure."""
 
     def __init__(self, settings: ConfigDict) -> None:
         self.settings = settings
@@ -126,8 +134,9 @@ def find_term(package: str, name: str) -> type[Term]:
     known = [module.name for module in pkgutil.iter_modules(import_module(package).__path__)]
     if name not in known:
         raise UserError(f"config.terms.{name} is not a term; there are: {', '.join(known) or 'none'}")
-    members = vars(import_module(f"{package}.{name}")).values()
-    return next(x for x in members if isinstance(x, type) and issubclass(x, Term) and x is not Term)
+    module = import_module(f"{package}.{name}")
+    own = (x for x in vars(module).values() if isinstance(x, type) and x.__module__ == module.__name__)
+    return next(x for x in own if issubclass(x, Term))
 
 
 def term_defaults(package: str, config: ConfigDict) -> dict[str, dict[str, object]]:
@@ -156,12 +165,27 @@ class ExtraTerms:
         entries = {name: entry for name, entry in sorted(config.terms.items()) if entry.weight}
         self._terms = {name: find_term(package, name)(entry) for name, entry in entries.items()}
         self.names = tuple(self._terms)
+        self._calibrated_maps = jax.jit(self._mapped)
         self.describe = jax.jit(self._described)
         self._combine = jax.jit(self._combined)
         self._maps = {name: jax.jit(term.anomaly_map) for name, term in self._terms.items()}
 
     def _described(self, image: TermInput) -> Descriptions:
         return {name: term.describe(image) for name, term in self._terms.items()}
+
+    def __getitem__(self, name: str) -> Term:
+        return self._terms[name]
+
+    def cross_fitted(
+        self, name: str, descriptions: np.ndarray, folds: np.ndarray, learnt: np.ndarray, scored: np.ndarray
+    ) -> Float[np.ndarray, " n"]:
+        """The raw score of each `scored` image, from a term that was fitted without its fold."""
+        raw = np.zeros(len(descriptions))
+        for fold in np.unique(folds[scored]):
+            arrays = jax.device_put(self._terms[name].fit(descriptions[learnt & (folds != fold)]))
+            for index in np.flatnonzero(scored & (folds == fold)):
+                raw[index] = np.max(np.asarray(self._maps[name](arrays, descriptions[index])))
+        return raw
 
     def fit(
         self,
@@ -188,13 +212,10 @@ class ExtraTerms:
         states, scores = {}, base_scores[calibrates]
         for name, term in self._terms.items():
             base_centre, base_deviation = fit_upper_half(base_scores[calibrates])
-            descriptions, raw = np.stack([image[name] for image in images]), np.zeros(len(images))
+            descriptions = np.stack([image[name] for image in images])
             if not term.suits(descriptions[learnt]):
                 continue
-            for fold in np.unique(folds[calibrates]):
-                arrays = jax.device_put(term.fit(descriptions[learnt & (folds != fold)]))
-                for index in np.flatnonzero(calibrates & (folds == fold)):
-                    raw[index] = self._maps[name](arrays, descriptions[index]).max()
+            raw = self.cross_fitted(name, descriptions, folds, learnt, calibrates)
             centre, deviation = fit_upper_half(raw[calibrates])
             if calibrates.sum() < _ENOUGH_IMAGES:
                 # The highest few values can be almost equal by chance, which would make the term too keen.
@@ -217,6 +238,22 @@ class ExtraTerms:
             extended[name] = state._replace(arrays=self._terms[name].extend(state.arrays, descriptions))
         return extended
 
+    def _mapped(
+        self, states: dict[str, TermState], image: TermInput, scale: float, counts: Values | None = None
+    ) -> dict[str, Array]:
+        maps = {}
+        for name, (gain, power, arrays) in states.items():
+            term = self._terms[name]
+            raw = term.anomaly_map(arrays, term.describe(image))
+            if counts is not None and term.has_own_map:
+                raw *= resized(counts, raw.shape) > 0.99
+            maps[name] = gain / scale * jnp.exp(power * jnp.log(raw))
+        return maps
+
+    def maps(self, states: dict[str, TermState], image: TermInput, scale: float) -> dict[str, Array]:
+        """Each fitted term's map, on the scale of the score. `scale` is the raw score of a typical image."""
+        return self._calibrated_maps(states, image, scale)
+
     def _combined(
         self,
         base: tuple[Array, Array],
@@ -226,12 +263,8 @@ class ExtraTerms:
         counts: Float[Array, "h w"] | None,
     ) -> tuple[Array, dict[str, Array], Array]:
         (score, anomaly_map), values = base, dict.fromkeys(self.names, jnp.zeros(()))
-        for name, (gain, power, arrays) in states.items():
+        for name, term_map in self._mapped(states, image, scale, counts).items():
             term = self._terms[name]
-            raw = term.anomaly_map(arrays, term.describe(image))
-            if counts is not None and term.has_own_map:
-                raw *= resized(counts, raw.shape) > 0.99
-            term_map = gain / scale * jnp.exp(power * jnp.log(raw))
             values[name] = value = term_map.max()
             if term.has_own_map:
                 peak, others = resized(term_map, anomaly_map.shape), score / _CLEARLY_MORE**2

@@ -67,6 +67,7 @@ class Report(NamedTuple):
             "saved": [(name, calibration.threshold) for name, calibration in self.calibrations.items()],
             "figures": [figure for section in listed for figure in self.figures.get(section, ())],
             "unit": "frame" if self.timelines else "image",
+            "timelines": self.timelines,
             "about": self.about._asdict(),
         }
         sections = {title: figures for title, figures in self.figures.items() if title not in listed}

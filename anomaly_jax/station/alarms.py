@@ -11,7 +11,9 @@ from anomaly_jax.station.store import Store, StoreError
 
 log = logging.getLogger(__name__)
 
-STORE, SOURCE, DRIFT = KINDS = "store", "source", "drift"
+STORE, SOURCE, DRIFT, EVENT, CAMERA = KINDS = "store", "source", "drift", "event", "camera"
+FAILURES = {STORE, SOURCE, CAMERA}
+"""While one of these is active, something may pass unseen."""
 
 
 class Listener(Protocol):
@@ -39,24 +41,24 @@ class Alarms:
         with suppress(StoreError):
             self._store.add_event(kind, text)
 
-    def _announce(self, kind: str, text: str, is_active: bool) -> None:
+    def _announce(self, kind: str, text: str, is_active: bool, details: dict[str, object]) -> None:
         self.note(kind, text)
         for listener in self._listeners:
-            listener.alarm({"time": now(), "kind": kind, "active": is_active, "text": text})
+            listener.alarm({"time": now(), "kind": kind, "active": is_active, "text": text, **details})
 
-    def start(self, kind: str, subject: str, text: str) -> None:
-        """It is announced once, however often it is started."""
+    def start(self, kind: str, subject: str, text: str, **details: object) -> None:
+        """It is announced once, however often it is started. The listeners also get the `details`."""
         with self._lock:
             if (kind, subject) in self._active:
                 return
             self._active[kind, subject] = text
-        self._announce(kind, text, True)
+        self._announce(kind, text, True, details)
 
-    def end(self, kind: str, subject: str, text: str) -> None:
+    def end(self, kind: str, subject: str, text: str, **details: object) -> None:
         with self._lock:
             if self._active.pop((kind, subject), None) is None:
                 return
-        self._announce(kind, text, False)
+        self._announce(kind, text, False, details)
 
     def run_source(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Starts a thread. If that fails, the line must not go on looking healthy."""

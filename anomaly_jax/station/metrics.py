@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from anomaly_jax.station.alarms import KINDS
 from anomaly_jax.station.line import Line
 from anomaly_jax.station.parts import DEFECT, GOOD, OUTCOMES, Record
+from anomaly_jax.station.video_line import VideoLine
 from anomaly_jax.system.extras import import_extra
 
 if TYPE_CHECKING:
@@ -44,12 +45,12 @@ class Metrics:
     def alarm(self, change: dict[str, object]) -> None:
         """The alarms are read when they are asked for."""
 
-    def page(self, line: Line) -> bytes:
+    def page(self, line: Line | VideoLine) -> bytes:
         return prometheus.generate_latest(self._registry) + prometheus.generate_latest(_State(line))  # type: ignore[arg-type]
 
 
 class _State:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line | VideoLine) -> None:
         self._line = line
 
     def collect(self) -> Iterator[core.Metric]:

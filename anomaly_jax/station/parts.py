@@ -1,9 +1,11 @@
 """What passes through the station: a part that waits, and the record of its verdict."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +35,10 @@ class FileVersion(NamedTuple):
     path: bytes
     signature: str
     """Changes when the file does."""
+
+    @classmethod
+    def of(cls, video: Path) -> "FileVersion":
+        return cls(os.fsencode(video), f"{video.stat().st_size} {video.stat().st_mtime_ns}")
 
 
 class Record(NamedTuple):

@@ -23,12 +23,13 @@ from anomaly_jax.report.page import render
 from anomaly_jax.report.tables import path_cell, text_cell
 from anomaly_jax.station import metrics
 from anomaly_jax.station.access import Access
-from anomaly_jax.station.alarms import DRIFT
+from anomaly_jax.station.alarms import FAILURES
 from anomaly_jax.station.line import Line
 from anomaly_jax.station.parts import GOOD, OUTCOMES, Part, Record
 from anomaly_jax.station.store import StoreError
 from anomaly_jax.station.updates import Updates
 from anomaly_jax.station.uploads import limited, uploaded
+from anomaly_jax.station.video_line import VideoLine
 from anomaly_jax.system.out_of_memory import is_out_of_memory
 
 _TREND_PARTS = 300
@@ -110,7 +111,7 @@ def _guard(app: ASGIApp, access: Access, megabytes: float) -> ASGIApp:
     return call
 
 
-def _csv(line: Line) -> Iterator[str]:
+def _csv(line: Line | VideoLine) -> Iterator[str]:
     terms = line.model.terms
     yield ",".join([*_CSV_COLUMNS, *terms, *_STATION_COLUMNS]) + "\r\n"
     for records in line.store.everything():
@@ -128,7 +129,7 @@ def _csv(line: Line) -> Iterator[str]:
         yield text.getvalue()
 
 
-def _add_inspection(app: fastapi.FastAPI, line: Line, figures: metrics.Metrics) -> None:
+def _add_inspection(app: fastapi.FastAPI, line: Line | VideoLine, figures: metrics.Metrics) -> None:
     @app.post(
         "/predict",
         responses={status: {"description": text} for status, text in _REFUSALS.items()},
@@ -141,6 +142,8 @@ def _add_inspection(app: fastapi.FastAPI, line: Line, figures: metrics.Metrics) 
 
         `part_id` is saved with it. `product` is the class that should be there; any other is rejected.
         """
+        if isinstance(line, VideoLine):
+            raise UserError("this station watches video from its source, and takes no single images")
         async with uploaded(request) as upload:
             line.model.check_classes([upload.product] if upload.product else [])
             await run_in_threadpool(line.submit, part := Part("http", *upload))
@@ -152,11 +155,11 @@ def _add_inspection(app: fastapi.FastAPI, line: Line, figures: metrics.Metrics) 
         picture = await run_in_threadpool(lambda: embed(overlaid(*result, white))) if overlay else None
         return Verdict(**record.as_json(), overlay=picture)
 
-    @app.get("/health", responses={503: {"description": "The store or a source has failed"}})
+    @app.get("/health", responses={503: {"description": "The store, a source or the camera has failed"}})
     async def health() -> JSONResponse:
         """The model's id and classes, and the kinds of the active alarms. It answers while busy too."""
         model, alarms = line.model, sorted({alarm["kind"] for alarm in line.alarms.active()})
-        is_failing = bool(set(alarms) - {DRIFT})
+        is_failing = bool(set(alarms) & FAILURES)
         facts = {
             "method": model.schema.method,
             "classes": list(model.classes),
@@ -173,7 +176,7 @@ def _add_inspection(app: fastapi.FastAPI, line: Line, figures: metrics.Metrics) 
         return Response(figures.page(line), media_type=metrics.CONTENT_TYPE)
 
 
-def _add_history(app: fastapi.FastAPI, line: Line) -> None:
+def _add_history(app: fastapi.FastAPI, line: Line | VideoLine) -> None:
     @app.get("/verdicts.csv")
     def table() -> StreamingResponse:
         """Every verdict in the store, the oldest first."""
@@ -205,7 +208,7 @@ def _add_history(app: fastapi.FastAPI, line: Line) -> None:
         return Response(content, media_type="image/png")
 
 
-def _add_updates(app: fastapi.FastAPI, line: Line, updates: Updates) -> None:
+def _add_updates(app: fastapi.FastAPI, line: Line | VideoLine, updates: Updates) -> None:
     @app.post("/verdicts/{number}/mark")
     def mark(number: Id, really: Annotated[str, fastapi.Query(max_length=60)]) -> dict[str, Any]:
         """Says what a part really is: `good`, or a type of defect. Empty takes it back. Needs the token."""
@@ -227,7 +230,7 @@ def _add_updates(app: fastapi.FastAPI, line: Line, updates: Updates) -> None:
         return {"model": line.model.id, **updates.state()}
 
 
-def _add_pages(app: fastapi.FastAPI, line: Line, updates: Updates, megabytes: float) -> None:
+def _add_pages(app: fastapi.FastAPI, line: Line | VideoLine, updates: Updates, megabytes: float) -> None:
     def point(record: Record) -> list[object]:
         return [record.score and record.threshold and record.score / record.threshold, record.outcome]
 
@@ -249,7 +252,10 @@ def _add_pages(app: fastapi.FastAPI, line: Line, updates: Updates, megabytes: fl
 
     @app.get("/", include_in_schema=False)
     def home() -> HTMLResponse:
-        return HTMLResponse(render("station.html", megabytes=megabytes), headers=_PAGE_HEADERS)
+        return HTMLResponse(
+            render("station.html", megabytes=megabytes, is_video=isinstance(line, VideoLine)),
+            headers=_PAGE_HEADERS,
+        )
 
     @app.get("/docs", include_in_schema=False)
     def docs() -> HTMLResponse:
@@ -257,7 +263,7 @@ def _add_pages(app: fastapi.FastAPI, line: Line, updates: Updates, megabytes: fl
 
 
 def routes(
-    line: Line, updates: Updates, figures: metrics.Metrics, access: Access, megabytes: float
+    line: Line | VideoLine, updates: Updates, figures: metrics.Metrics, access: Access, megabytes: float
 ) -> fastapi.FastAPI:
     """The application.
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.detector import Detector
+from anomaly_jax.models.video_detector import VideoDetector
 from anomaly_jax.station.access import Access, find_token
 from anomaly_jax.station.alarms import Listener
 from anomaly_jax.station.camera import Camera
@@ -20,6 +21,7 @@ from anomaly_jax.station.metrics import Metrics
 from anomaly_jax.station.mqtt import Mqtt
 from anomaly_jax.station.store import Store
 from anomaly_jax.station.updates import Updates, model_in_use
+from anomaly_jax.station.video_line import VideoLine
 from anomaly_jax.station.watched_folder import WatchedFolder
 from anomaly_jax.system.extras import import_extra
 from anomaly_jax.system.files import locked
@@ -47,7 +49,9 @@ class Options(NamedTuple):
     mqtt: str | None = None
     no_token: bool = False
 
-    def check(self) -> None:
+    def check(self, model: Detector | VideoDetector) -> None:
+        if isinstance(model, VideoDetector) and (not self.source or self.product):
+            raise UserError("a model of video needs --source, and takes neither --watch nor --product")
         if not self.max_upload > 0:
             raise UserError(f"the largest upload must be positive, not {self.max_upload:g} MB")
         if not self.max_pictures >= 0:
@@ -59,7 +63,25 @@ class Options(NamedTuple):
 
 
 @contextmanager
-def station(model: Detector, options: Options, access: Access) -> Iterator["fastapi.FastAPI"]:
+def _line_of_images(
+    model: Detector, store: Store, listeners: list[Listener], options: Options
+) -> Iterator[Line]:
+    with ExitStack() as stack:
+        line = Line(model_in_use(model, store), store, listeners, options.product)
+        stack.callback(line.stop)
+        if line.model is not model:
+            log.info("Going on with the model %s, which this station made from %s", line.model.id, model.id)
+        if options.watch or options.source:
+            source = (
+                WatchedFolder(options.watch, line) if options.watch else Camera(options.source or "", line)
+            )
+            source.start()
+            stack.callback(source.stop)
+        yield line
+
+
+@contextmanager
+def station(model: Detector | VideoDetector, options: Options, access: Access) -> Iterator["fastapi.FastAPI"]:
     """Compiles the model, starts the sources, and gives the ASGI application."""
     for module in ("fastapi", "python_multipart"):
         import_extra(module, "serve")
@@ -74,16 +96,11 @@ def station(model: Detector, options: Options, access: Access) -> Iterator["fast
         if options.mqtt:
             listeners.append(mqtt := Mqtt(options.mqtt))
             stack.callback(mqtt.close)
-        line = Line(model_in_use(model, store), store, listeners, options.product)
-        stack.callback(line.stop)
-        if line.model is not model:
-            log.info("Going on with the model %s, which this station made from %s", line.model.id, model.id)
-        if options.watch or options.source:
-            source = (
-                WatchedFolder(options.watch, line) if options.watch else Camera(options.source or "", line)
-            )
-            source.start()
-            stack.callback(source.stop)
+        if isinstance(model, VideoDetector):
+            line: Line | VideoLine = VideoLine(model, store, listeners, options.source or "")
+            stack.callback(line.stop)
+        else:
+            line = stack.enter_context(_line_of_images(model, store, listeners, options))
         yield routes(line, Updates(model, line), metrics, access, options.max_upload)
 
 
@@ -99,9 +116,9 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(model: Detector, options: Options) -> None:
+def serve(model: Detector | VideoDetector, options: Options) -> None:
     """Runs a station until it is interrupted."""
-    options.check()
+    options.check(model)
     uvicorn = import_extra("uvicorn", "serve")
     with _listen(options.host, options.port) as listener:
         address, port = listener.getsockname()[:2]

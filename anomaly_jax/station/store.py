@@ -153,6 +153,9 @@ class Store:
         self.counts.update(record.outcome for record in records)
         return records
 
+    def has_verdict(self, file: FileVersion) -> bool:
+        return (self.file_state(file.path) or [""])[0] == file.signature
+
     def file_state(self, path: bytes) -> tuple[str, bytes] | None:
         """The signature and the SHA-256 that a file had at its last verdict."""
         return next(iter(self._read("SELECT signature, sha256 FROM files WHERE path = ?", path)), None)

@@ -12,9 +12,11 @@ from anomaly_jax.data.images import Encoded
 from anomaly_jax.errors import UserError
 from anomaly_jax.models.detector import Detector
 from anomaly_jax.models.prediction import UNKNOWN
+from anomaly_jax.models.video_detector import VideoDetector
 from anomaly_jax.station.line import Line
 from anomaly_jax.station.parts import BAD_PICTURE, DEFECT, GOOD, Record
 from anomaly_jax.station.store import Store
+from anomaly_jax.station.video_line import VideoLine
 
 MODELS = "models"
 _GOOD_IMAGES = 100
@@ -30,12 +32,14 @@ def model_in_use(given: Detector, store: Store) -> Detector:
 class Updates:
     """The line goes on with its model until the new one is saved and compiled."""
 
-    def __init__(self, given: Detector, line: Line) -> None:
+    def __init__(self, given: Detector | VideoDetector, line: Line | VideoLine) -> None:
         self._given, self._line, self._store, self._busy = given, line, line.store, threading.Lock()
 
     @property
     def obstacle(self) -> str:
         """Why no new model can be made, or ""."""
+        if isinstance(self._given, VideoDetector):
+            return "To treat a false alarm as normal, give its stretch of the recording to the command extend"
         if not getattr(self._given, "can_learn", False):
             return "This kind of model cannot learn from marks; train it again instead"
         return "" if self._store.folder else "A new model needs a place; start the station with --store DIR"
@@ -102,7 +106,7 @@ class Updates:
     def learn(self, *, allow_misses: bool = False) -> None:
         """Extends the model by the false alarms, teaches it the defects, and swaps it in."""
         with self._alone():
-            if self.obstacle or not self._store.folder:
+            if self.obstacle or not self._store.folder or isinstance(self._line, VideoLine):
                 raise UserError(self.obstacle)
             if not (records := self._store.marked()):
                 raise UserError("no verdict is marked as wrong")
@@ -116,9 +120,12 @@ class Updates:
 
     def go_back(self) -> None:
         with self._alone():
-            if not self._store.successors(self._given.id):
+            given, line = self._given, self._line
+            if not (
+                self._store.successors(given.id) and isinstance(given, Detector) and isinstance(line, Line)
+            ):
                 raise UserError("this is the model that the station was started with")
             dropped = self._line.model.id
             self._store.drop_model(dropped)
-            self._line.use(model_in_use(self._given, self._store))
+            line.use(model_in_use(given, self._store))
             self._line.alarms.note("model", f"Went back from the model {dropped} to {self._line.model.id}")

@@ -9,6 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from anomaly_jax.data.tiling import InputSpec
 from cman_jax.images.inputs import mix_channels
+from cman_jax.video.looks import counting
+from cman_jax.video.steps import Step
 from cman_jax.video.windows import Window
 
 _DIFFERENCE, _DILATIONS = 128 / 255, 5
@@ -29,7 +31,7 @@ def foregrounds(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 class Clips:
     """Makes a window of each clip. Its samples are shorter clips, cut into overlapping patches."""
 
-    def __init__(self, config: ConfigDict, input_spec: InputSpec) -> None:
+    def __init__(self, config: ConfigDict, input_spec: InputSpec, ignored: np.ndarray | None = None) -> None:
         self._options, self._input_spec, self._channels = config.clips, input_spec, config.view.channels
         length, patch = self._options.length, self._options.patch
         self._patch = (patch, patch) if patch else (input_spec.height, input_spec.width)
@@ -40,7 +42,8 @@ class Clips:
         self.grid = rows, columns
         self._cells = np.tile(np.arange(rows * columns), length // self._options.sample_length)
         self.delay = length + self._options.stride - 2
-        self.samples_per_frame = len(self._cells) / self._options.stride
+        self.samples_per_step = len(self._cells) / self._options.stride
+        self._counts = counting(ignored, (input_spec.height, input_spec.width))[..., None]
 
     def _window(self, start: int, frames: Iterable[np.ndarray]) -> Window:
         clip = np.stack(list(frames))
@@ -52,8 +55,17 @@ class Clips:
         samples = sliding_window_view(clip, shape)[::length, ::stride, ::stride].reshape(-1, *shape)
         return Window(span, samples, self._cells, np.ones(len(samples)))
 
-    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
-        resized: Iterable[np.ndarray] = (self._input_spec.cut(frame)[0] for frame in frames)
+    def _every_step(self, steps: Iterable[Step]) -> Iterator[np.ndarray]:
+        """At a lower frame rate, the steps between two frames are blends of them."""
+        last, number = np.zeros(()), -1
+        for step in steps:
+            frame, count = self._input_spec.cut(step.pixels)[0] * self._counts, step.number - number
+            yield from (last + (frame - last) * np.float32(between / count) for between in range(1, count))
+            yield frame
+            last, number = frame, step.number
+
+    def __call__(self, steps: Iterable[Step]) -> Iterator[Window]:
+        resized = self._every_step(steps)
         recent: deque[np.ndarray] = deque(maxlen=self._options.length)
         start, cut = 0, False
         for count, frame in enumerate(foregrounds(resized) if self._options.foreground else resized, start=1):

@@ -6,12 +6,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from cman_jax.video.steps import Step
+
 
 class Window(NamedTuple):
     """Samples for the network, from some consecutive frames."""
 
     span: range
-    """The frames that its score counts for. It may reach beyond the video."""
+    """The steps that its score counts for. It may reach beyond the video."""
     samples: np.ndarray
     cells: np.ndarray
     """The index of each sample's cell in the flattened grid."""
@@ -23,18 +25,20 @@ class Windower(Protocol):
     grid: tuple[int, int]
     """The number of rows and columns of cells."""
     delay: int
-    samples_per_frame: float
+    """In steps."""
+    samples_per_step: float
 
-    def __call__(self, frames: Iterable[np.ndarray]) -> Iterator[Window]:
-        """Yields windows in the order of their first frames. Together they cover every frame."""
+    def __call__(self, steps: Iterable[Step]) -> Iterator[Window]:
+        """Yields windows in the order of their first steps."""
 
 
-def mean_per_frame(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:
-    """For frames 0, 1, 2 and on, the mean of the results whose span holds it, as soon as all have come.
+def mean_per_step(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.ndarray]:
+    """For steps 0, 1, 2 and on, the mean of the results whose span holds it, as soon as all have come.
 
     At the ends of a video the mean is over fewer results. Padding with zeros would favour its middle.
+    A step that no span holds gets the next result.
 
-    >>> [x.item() for x in mean_per_frame([(range(-1, 2), np.array(2.0)), (range(0, 3), np.array(4.0))])]
+    >>> [x.item() for x in mean_per_step([(range(-1, 2), np.array(2.0)), (range(0, 3), np.array(4.0))])]
     [3.0, 3.0, 4.0]
     """
     waiting: deque[list[np.ndarray]] = deque()
@@ -44,6 +48,6 @@ def mean_per_frame(results: Iterable[tuple[range, np.ndarray]]) -> Iterator[np.n
         for frame in range(max(span.start, first), span.stop):
             waiting[frame - first].append(result)
         while first <= span.start:
-            yield np.mean(waiting.popleft(), axis=0)
+            yield np.mean(waiting.popleft() or [result], axis=0)
             first += 1
     yield from (np.mean(some, axis=0) for some in waiting)

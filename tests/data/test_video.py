@@ -8,6 +8,7 @@ from anomaly_jax.data.video.footage import Video, read_footage
 from anomaly_jax.data.video.footage_stats import footage_stats, read_segments
 from anomaly_jax.data.video.frames import read_frames
 from anomaly_jax.data.video.labels import read_labels
+from anomaly_jax.data.video.timed import read_timed
 from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.models.events import FramePrediction, events
 from anomaly_jax.report.timeline import Timeline
@@ -116,26 +117,58 @@ def test_only_the_normal_frames_of_distinct_videos_are_learnt(tmp_path):
     segments = footage_stats(
         [Video(frames, np.array([0, 0, 1, 0, 0, 1], bool)), Video(frames.copy())]
     ).segments
-    assert [[frame[0, 0, 0] for frame in part] for part in read_segments(segments)] == [[0, 1], [3, 4]]
+    assert [[frame.pixels[0, 0, 0] for frame in part] for part in read_segments(segments)] == [[0, 1], [3, 4]]
     with pytest.raises(UserError, match="6 frames but 5 labels"):
         footage_stats([Video(frames, np.zeros(5, bool))])
 
 
-def test_events_bridge_short_pauses_and_end_with_their_video():
-    def verdicts(path, text):
-        for frame, score in enumerate(map(float, text)):
-            yield FramePrediction(score, 1, 1, "a", (2, 2), np.diag([0, score]), path, frame=frame)
+def verdicts(path, text):
+    """Two frames a second. A digit is a score, and "c" is a covered camera."""
+    for frame, letter in enumerate(text):
+        score, kind = (9, "camera covered") if letter == "c" else (float(letter), "motion")
+        yield FramePrediction(
+            score, 1, 1, "a", (2, 2), np.diag([0, score]), path, frame=frame, seconds=frame / 2, kind=kind
+        )
 
-    found = events([*verdicts("a", "0200003000004"), *verdicts("b", "50")])
+
+def test_events_bridge_short_pauses_and_end_with_their_video():
+    found = events([*verdicts("a", "0200003000004"), *verdicts("b", "50")], min_seconds=0)
     assert [event[:5] for event in found] == [("a", 1, 6, 6, 3), ("a", 12, 12, 12, 4), ("b", 0, 0, 0, 5)]
+
+
+def test_events_have_a_shortest_duration_and_faults_stand_apart():
+    found = events(verdicts("a", "0200000023ccc"), min_seconds=1)
+    assert [event[6:9] for event in found] == [(4, 4.5, "motion"), (5, 6, "camera covered")]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [
+        ("a.mp4", "h264", "yuv420p"),
+        ("a.avi", "h264", "yuv420p"),
+        ("a.h264", "h264", "yuv420p"),
+        ("a.mkv", "ffv1", "gray"),
+    ],
+)
+def test_frames_have_their_times(tmp_path, name, codec, pixels):
+    path = write_video(tmp_path / name, street(0, 12), codec, pixels, rate=8)
+    assert [frame.seconds for frame in read_timed(path, usual_rate=25)] == pytest.approx(np.arange(12) / 8)
+    assert footage_stats([Video(path)]).frame_rate == 8
+
+
+def test_pictures_in_a_row_have_no_rate_of_their_own(tmp_path):
+    path = write_video(tmp_path / "a.mjpeg", street(0, 3), "mjpeg", "yuvj420p")
+    assert [frame.seconds for frame in read_timed(path, usual_rate=2)] == [0, 0.5, 1]
+    assert footage_stats([Video(path)]).frame_rate is None
 
 
 def test_a_long_timeline_stays_small_and_keeps_a_single_alarm():
     timeline = Timeline("a", threshold=2)
     for frame in range(90_000):
-        timeline.add(9 if frame == 50_001 else 1)
+        timeline.add(9 if frame == 50_001 else 1, frame / 25)
     plot = timeline.plot()
     assert len(plot["peaks"]) <= 1000 and np.argmax(plot["peaks"]) == 50_001 // plot["span"]
+    assert plot["times"][:-1] == [plot["span"] * index / 25 for index in range(len(plot["peaks"]))]
 
 
 @pytest.mark.parametrize(

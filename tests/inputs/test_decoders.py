@@ -12,7 +12,7 @@ from anomaly_jax.data.tiling import InputSpec
 from anomaly_jax.data.video.frames import read_frames
 from anomaly_jax.errors import UnreadableImage
 from cman_jax.video.motion import CELL, Motion
-from tests.support import save, street, write_video
+from tests.support import save, steps_of, street, write_video
 
 GREY = street(0, 1)[0]
 
@@ -69,6 +69,8 @@ def test_limited_and_full_range_give_the_same_greys(tmp_path, pixels):
 def test_the_smallest_views_are_not_too_small_for_the_flow(aspect):
     """OpenCV's DIS crashes on an image with too few rows for its pyramid."""
     windows = list(
-        Motion(load_config("cman_video"), InputSpec.fit(64, [aspect], CELL, None))(street(0, 6)[..., None])
+        Motion(load_config("cman_video"), InputSpec.fit(64, [aspect], CELL, None))(
+            steps_of(street(0, 6)[..., None])
+        )
     )
     assert len(windows) == 2 and np.isfinite(windows[0].samples).all()

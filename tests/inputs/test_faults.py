@@ -12,9 +12,8 @@ import pytest
 
 from anomaly_jax.errors import UserError
 from anomaly_jax.training.checkpoints import Checkpoints
-from tests.support import RECIPES, ROOT, Recipe, python, street, write_video
+from tests.support import RECIPES, ROOT, VIDEO, python, street, write_video
 
-VIDEO = Recipe("cman_jax", "cman_video", {"view.size": 111, "samples": 4000})
 PIXELS = RECIPES["pixel_run"]
 
 

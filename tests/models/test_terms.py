@@ -10,6 +10,7 @@ import pytest
 import cman_jax.terms
 import rdcfa_jax.terms
 from anomaly_jax.config import load_config
+from anomaly_jax.data.public.synthetic import synthetic_parts
 from anomaly_jax.errors import UserError
 from tests.support import RECIPES, Recipe, images_of, quick_only, rows_in, save, served, street
 
@@ -20,9 +21,9 @@ def this_folder_holds_terms(monkeypatch):
         monkeypatch.setattr(package, "__path__", [*package.__path__, str(Path(__file__).parent)])
 
 
-def with_tint(recipe, weight=1.0):
+def with_tint(recipe):
     config = load_config(recipe.config, recipe.changes)
-    config.terms = {"tint": {"weight": weight}}
+    config.terms = {"tint": {}}
     return Recipe(recipe.package, config, {})
 
 
@@ -32,9 +33,9 @@ def brighter(image):
 
 @pytest.mark.parametrize("name", quick_only("default_run", ["default_run", "published_run", "pixel_run"]))
 def test_a_term_reaches_the_table_the_report_the_server_and_onnx(name, parts, tmp_path):
-    # The published recipes calibrate on only 6 images here, which divides the weight by 4 or more.
-    weight = 1.0 if name == "default_run" else 5.0
-    recipe, good = with_tint(RECIPES[name], weight), images_of(parts.test, "gear")[0]
+    # A term has its full weight from 24 calibration images, and the published recipes hold out only a share.
+    parts = parts if name == "default_run" else synthetic_parts(train=240, test=6)
+    recipe, good = with_tint(RECIPES[name]), images_of(parts.test, "gear")[0]
     recipe.fit(images_of(parts.train, "gear")).save(tmp_path / "model")
     model, path = recipe.load(tmp_path / "model"), save(tmp_path / "odd.png", brighter(good))
     usual, odd = model.predict([good, path])
@@ -63,7 +64,7 @@ def test_a_term_of_video():
     recipe = with_tint(Recipe("cman_jax", "cman_video", {"view.size": 111, "samples": 4000}))
     model, frames = recipe.fit([street(0, 200)]), street(1, 12)
     assert all(v.score == v.terms["tint"] > v.threshold for v in model.stream(brighter(frames)))
-    assert model.terms == ("reconstruction", "density", "tint")
+    assert model.terms == ("reconstruction", "density", "tint", "camera")
 
 
 def test_a_term_that_has_no_file_is_named():

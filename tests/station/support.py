@@ -3,12 +3,14 @@
 import io
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 
+import pytest
 from PIL import Image
 
 from tests.support import ROOT, TOKEN
@@ -50,3 +52,23 @@ def encoded(pixels, kind="PNG"):
 def verdicts(client, **query):
     """The newest ones, the oldest first."""
     return client.get("/verdicts", params=query).json()[::-1]
+
+
+@contextmanager
+def broker(folder, port):
+    """It remembers its subscribers over a restart."""
+    if not (program := shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")):
+        pytest.skip("needs Mosquitto")
+    lines = (
+        f"listener {port} 127.0.0.1",
+        "allow_anonymous true",
+        "persistence true",
+        f"persistence_location {folder}/",
+    )
+    (folder / "broker.conf").write_text("\n".join([*lines, "user root\n"]))
+    with subprocess.Popen([program, "-c", folder / "broker.conf"], stderr=subprocess.PIPE) as process:
+        try:
+            assert any(b"running" in line for line in process.stderr)
+            yield
+        finally:
+            process.terminate()

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -20,7 +19,7 @@ from anomaly_jax.errors import UnreadableImage, UserError
 from anomaly_jax.station import watched_folder
 from anomaly_jax.station.mqtt import Mqtt
 from benchmarks.station import kills
-from tests.station.support import encoded, free_port, verdicts, wait_for
+from tests.station.support import broker, encoded, free_port, verdicts, wait_for
 from tests.support import save, served, write_video
 
 
@@ -149,29 +148,9 @@ def test_a_local_camera_gives_rgb_until_it_fails(monkeypatch):
     reads = iter([(True, np.array([[[1, 2, 3]]], np.uint8)), (False, None)])
     monkeypatch.setattr(cv2, "VideoCapture", lambda _: SimpleNamespace(read=reads.__next__, release=list))
     frames = read_live("0")
-    assert next(frames).tolist() == [[[3, 2, 1]]]
+    assert next(frames)[1].tolist() == [[[3, 2, 1]]]
     with pytest.raises(UnreadableImage, match="camera 0"):
         next(frames)
-
-
-@contextmanager
-def broker(folder, port):
-    """It remembers its subscribers over a restart."""
-    if not (program := shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")):
-        pytest.skip("needs Mosquitto")
-    lines = (
-        f"listener {port} 127.0.0.1",
-        "allow_anonymous true",
-        "persistence true",
-        f"persistence_location {folder}/",
-    )
-    (folder / "broker.conf").write_text("\n".join([*lines, "user root\n"]))
-    with subprocess.Popen([program, "-c", folder / "broker.conf"], stderr=subprocess.PIPE) as process:
-        try:
-            assert any(b"running" in line for line in process.stderr)
-            yield
-        finally:
-            process.terminate()
 
 
 def test_verdicts_and_alarms_are_published_across_the_brokers_restart(small_model, digits, tmp_path):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from anomaly_jax.data.images import is_picture, name_of
 from anomaly_jax.data.layout.folders import folder_role
 from anomaly_jax.data.video.frames import VideoSource, expand_videos
 from anomaly_jax.data.video.labels import read_labels
+from anomaly_jax.data.video.live import live_name
+from anomaly_jax.data.video.timed import is_live_source
 from anomaly_jax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -43,17 +46,26 @@ class Footage:
     name: str = "camera"
 
 
+def _is_frame(item: Any) -> bool:
+    """Pixels, or `(seconds, pixels)`."""
+    is_pair = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], Real)
+    return is_picture(item[1] if is_pair else item)
+
+
 def as_videos(videos: Any) -> list[VideoSource]:
     """Lists the videos in a path, a sequence of frames, or a list of those. Folders are searched."""
-    items = iter([videos] if isinstance(videos, str | os.PathLike) or is_picture(videos) else videos)
+    items = iter([videos] if isinstance(videos, int | str | os.PathLike) or is_picture(videos) else videos)
     first = list(islice(items, 1))
-    if first and is_picture(first[0]):
+    if first and _is_frame(first[0]):
         return [videos if hasattr(videos, "__len__") and not is_picture(videos) else chain(first, items)]
     found: list[VideoSource] = []
     for video in chain(first, items):
-        found += (
-            expand_videos([Path(video).expanduser()]) if isinstance(video, str | os.PathLike) else [video]
-        )
+        if is_live_source(video):
+            found.append(str(video))
+        elif isinstance(video, str | os.PathLike):
+            found += expand_videos([Path(video).expanduser()])
+        else:
+            found.append(video)
     return found
 
 
@@ -88,6 +100,9 @@ def read_footage(data: object, *, for_testing: bool = False) -> Footage:
     """Reads a folder, a file or a list of videos. Raises a UserError if none is of the kind needed."""
     if isinstance(data, Footage):
         return data
+    for source in data if isinstance(data, list | tuple) else [data]:
+        if is_live_source(source) and not str(source).isdecimal():
+            raise UserError(f"{live_name(str(source))}: is a stream, but this needs a recording")
     if isinstance(data, str | os.PathLike):
         root = Path(data).expanduser()
         if not root.exists():
@@ -100,6 +115,7 @@ def read_footage(data: object, *, for_testing: bool = False) -> Footage:
     else:
         # Training reads a video more than once.
         sources = [x if name_of(x) or hasattr(x, "__len__") else list(x) for x in as_videos(data)]  # type: ignore[arg-type]
+        sources = [Path(x) if isinstance(x, str) else x for x in sources]
         labels = [read_labels(x) if isinstance(x, Path) else None for x in sources]
         videos, prefix = list(map(Video, sources, labels)), ""
         footage = (

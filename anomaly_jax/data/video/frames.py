@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -30,10 +29,11 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 VideoSource = str | os.PathLike[str] | Iterable[ImageSource]
+Stamped = tuple[float | None, np.ndarray]
+"""A frame's timestamp in seconds, if it has one, and its pixels."""
 
 MAX_FRAME_PIXELS, MAX_FRAMES = 40_000_000, 50_000_000
 """Of a video file. 8K has 35 million pixels, and a week at 60 frames a second has 36 million frames."""
-_USUAL_RATE = Fraction(25)
 _TRANSPORT_PACKET_BYTES = 188, 192, 204
 _LONGEST_LOSS_SECONDS = 0.5
 _PACKETS_TO_JOIN = 2
@@ -167,7 +167,24 @@ def pixels_of(frame: VideoFrame) -> np.ndarray:
     return np.rot90(pixels, round(frame.rotation / 90))
 
 
-def _decode(path: Path) -> Iterator[np.ndarray]:
+def has_timestamps(stream: VideoStream) -> bool:
+    """Whether its format has any. FFmpeg makes them up for the others."""
+    container_format, flags = stream.container.format, import_extra("av", "video").format.Flags
+    is_pictures = container_format.name == "mpjpeg" or container_format.name.endswith("_pipe")
+    return not (is_pictures or container_format.flags & flags.no_timestamps.value)
+
+
+def _stamp(frame: VideoFrame, number: int, stream: VideoStream) -> float | None:
+    """Raw streams have at most a rate. An AVI file's stamps follow the order of decoding, not of showing."""
+    if not has_timestamps(stream):
+        says_its_rate = stream.codec_context.name != "mjpeg" and stream.codec_context.framerate
+        return float(number / stream.codec_context.framerate) if says_its_rate else None
+    if frame.pts is None or (stream.container.format.name == "avi" and stream.codec_context.has_b_frames):
+        return float(number / stream.average_rate) if stream.average_rate else None
+    return frame.time
+
+
+def _decode(path: Path) -> Iterator[Stamped]:
     # FFmpeg would read it as a video of one frame, in which nothing ever moves.
     if path.suffix.lower() in image_suffixes() - {".gif"}:
         raise UnreadableImage(f"{path}: is a picture, not a video; pass the folder of its frames")
@@ -175,7 +192,7 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
     try:
         with _opened(path) as (container, stream):
             for frame in _frames(container, stream):
-                yield pixels_of(frame)
+                yield _stamp(frame, count, stream), pixels_of(frame)
                 count += 1
     except (av.FFmpegError, OSError, ValueError) as error:
         position = f" past frame {count}" if count else ""
@@ -183,13 +200,20 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
         raise UnreadableImage(f"{path}: cannot be read{position} ({reason})") from error
 
 
-def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
+def _stamped(item: object) -> Stamped:
+    """A program may give each frame its time, as `(seconds, frame)`."""
+    if isinstance(item, tuple) and len(item) == 2:
+        return float(item[0]), read_image(item[1])
+    return None, read_image(cast(ImageSource, item))
+
+
+def read_stamped(source: VideoSource) -> Iterator[Stamped]:
     """Upright frames, as `read_image` gives them, one at a time. There is at least one."""
     name, count = name_of(source), 0
     if name is None:
-        frames: Iterator[np.ndarray] = map(read_image, source)  # type: ignore[arg-type]
+        frames: Iterator[Stamped] = map(_stamped, source)  # type: ignore[arg-type]
     else:
-        frames = map(read_image, images_in(Path(name))) if Path(name).is_dir() else _decode(Path(name))
+        frames = map(_stamped, images_in(Path(name))) if Path(name).is_dir() else _decode(Path(name))
     for frame in frames:
         yield frame
         count += 1
@@ -197,10 +221,6 @@ def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
         raise UnreadableImage(f"{name or 'a video in memory'}: has no frames")
 
 
-def frame_rate(path: Path) -> Fraction:
-    """Frames a second; 25 for a folder, or for a file that does not say."""
-    if path.is_dir():
-        return _USUAL_RATE
-    with _opened(path) as (_, stream):
-        rate = stream.average_rate or _USUAL_RATE
-        return Fraction(rate.numerator, rate.denominator)
+def read_frames(source: VideoSource) -> Iterator[np.ndarray]:
+    """Only the pixels of `read_stamped`."""
+    return (pixels for _, pixels in read_stamped(source))

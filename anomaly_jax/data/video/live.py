@@ -1,11 +1,10 @@
 """Reads frames from a stream's URL or from a local camera."""
 
 import re
+import time
 from collections.abc import Generator
 
-import numpy as np
-
-from anomaly_jax.data.video.frames import MAX_FRAME_PIXELS, pixels_of
+from anomaly_jax.data.video.frames import MAX_FRAME_PIXELS, Stamped, has_timestamps, pixels_of
 from anomaly_jax.errors import UnreadableImage
 from anomaly_jax.system.extras import import_extra
 
@@ -38,28 +37,40 @@ def without_secrets(url: str) -> str:
     return f"{scheme}://{re.split('[/?#&;]', rest.rpartition('@')[2])[0]}"
 
 
-def _camera_frames(number: int) -> Generator[np.ndarray, None, None]:
+def live_name(source: str) -> str:
+    return f"camera {source}" if source.isdecimal() else without_secrets(source)
+
+
+def _camera_frames(number: int) -> Generator[Stamped, None, None]:
     import cv2  # slow to import
 
     camera = cv2.VideoCapture(number)
     try:
         while (grabbed := camera.read())[0]:
-            yield grabbed[1][..., ::-1]
+            yield time.monotonic(), grabbed[1][..., ::-1]
     finally:
         camera.release()
     raise UnreadableImage(f"camera {number}: it is not connected, or another program uses it")
 
 
-def read_live(source: str) -> Generator[np.ndarray, None, None]:
-    """Yields frames until the source fails or ends, and then raises UnreadableImage, without any secret."""
+def read_live(source: str) -> Generator[Stamped, None, None]:
+    """Yields frames until the source ends. If it fails, this raises UnreadableImage, without any secret.
+
+    A frame without a timestamp gets the time at which it arrives.
+    """
     if source.isdecimal():
         yield from _camera_frames(int(source))
-    av, reason = import_extra("av", "video"), "it has ended"
+    av = import_extra("av", "video")
     try:
         with av.open(source, options=_OPTIONS, timeout=_TIMEOUT_SECONDS) as container:
+            is_stamped, count = has_timestamps(container.streams.video[0]), 0
             for frame in container.decode(video=0):
                 if not frame.is_corrupt:
-                    yield pixels_of(frame)
+                    yield frame.time if is_stamped else time.monotonic(), pixels_of(frame)
+                    count += 1
+        if count:
+            return
+        reason = "it holds no frames"
     except av.error.ExitError:
         reason = f"nothing came for {_TIMEOUT_SECONDS} seconds"
     except (av.FFmpegError, OSError, ValueError, IndexError) as error:

@@ -1,6 +1,6 @@
 // The station's page. It asks for the state twice a second, and draws what has changed.
 const OUTCOMES = {
-  "good": ["Good", "good"], "defect": ["Defect", "alarm"], "wrong product": ["Wrong product", "alarm"],
+  "good": ["Good", "good"], "defect": [isVideo ? "Anomalous" : "Defect", "alarm"], "wrong product": ["Wrong product", "alarm"],
   "bad picture": ["Bad picture", "unsure"], "not inspected": ["Not inspected", "unsure"],
 };
 const HISTORY_PAGE = 50;
@@ -67,7 +67,7 @@ function drawHistory() {
     for (const text of [verdict.part_id || verdict.path, verdict.class, verdict.score?.toFixed(3) ?? ""]) add(row, "td", {}, text);
     const actions = add(row, "td");
     add(actions, "button", {}, "View").onclick = () => openViewer(index, shown.length, other => describe(shown[other]));
-    if (["good", "defect", "bad picture"].includes(verdict.outcome)) {
+    if (!isVideo && ["good", "defect", "bad picture"].includes(verdict.outcome)) {
       add(actions, "button", {}, verdict.mark ? "Remove the mark" : verdict.outcome === "good" ? "It has a defect" : "It is good").onclick = () => mark(verdict);
     }
   });
@@ -111,7 +111,7 @@ function drawState({model, classes, types, counts, skipped, trend, alarms, event
   $("about").textContent = `Model ${model}, which knows ${classes.join(", ")}.${skipped ? ` ${skipped} frames were skipped.` : ""}`;
   for (const id of ["alarms", "counts", "events", "types"]) $(id).replaceChildren();
   for (const {text} of alarms) add($("alarms"), "div", {class: "notice"}, text);
-  for (const [outcome, count] of Object.entries(counts)) {
+  for (const [outcome, count] of Object.entries(counts).filter(([name]) => !isVideo || !["wrong product", "not inspected"].includes(name))) {
     const card = add($("counts"), "div", {}, OUTCOMES[outcome][0]);
     add(card, "br");
     add(card, "b", {}, count);
@@ -136,11 +136,11 @@ async function refresh() {
     drawLatest({label: "No connection", style: "unsure", lines: []});
     [latestId, lastState] = [undefined, ""];
   } else if (text !== lastState) {
-    const state = JSON.parse(lastState = text), isStuck = state.alarms.some(({kind}) => kind !== "drift");
+    const state = JSON.parse(lastState = text), isStuck = state.alarms.some(({kind}) => ["store", "source"].includes(kind));
     const id = `${state.latest?.time} ${state.latest?.id} ${isStuck}`;
     drawState(state);
     if (id !== latestId) {
-      const waiting = {label: isStuck ? "Not inspecting" : "No part yet", style: isStuck ? "unsure" : "", lines: []};
+      const waiting = {label: isStuck ? "Not inspecting" : isVideo ? "No verdict yet" : "No part yet", style: isStuck ? "unsure" : "", lines: []};
       drawLatest(state.latest && !isStuck ? describe(state.latest) : waiting);
       // A row must not move away under the pointer.
       if (latestId === undefined || ($("follow").checked && !$("history").matches(":hover"))) loadHistory();
