@@ -13,7 +13,7 @@ from anomaly_jax.models.events import MIN_SECONDS, PAUSE_SECONDS
 _HIGH = 0.1
 """The share of the frames that count as high-scoring."""
 _KEPT_SCORES = 2000
-_SPREAD = 0.45
+_SPREAD = 0.5
 """How far the logs of high scores reach in long footage. Short footage would underestimate it."""
 _ENOUGH_ALARMS = 3
 """The footage should be long enough for so many independent false alarms."""

@@ -61,6 +61,10 @@ def extend(
     footage = read_footage(videos).train
     if not 0 <= start < end or (len(footage) > 1 and (start, end) != (0, math.inf)):
         raise UserError("a stretch needs one video, a start from 0 up, and an end after its start")
+    for labelled in (x for x in footage if x.labels is not None and x.labels.any() and end == math.inf):
+        raise UserError(
+            f"{labelled.name}: its labels mark anomalies; give the start and end of the normal stretch"
+        )
     frames_of = partial(_stretch, model, start=start, end=end, rate=frame_rate)
 
     def kinds(judge: "VideoModel") -> Counter[str]:

@@ -118,9 +118,12 @@ class VideoModel(CmanModel, VideoDetector[State, None]):
             extra[CAMERA] = _CERTAIN * self.product.calibration.threshold if waiting.fault else 0.0
         score = np.max([motion, *extra.values()])
 
+        # A verdict keeps this function, so it must not keep the frame's pixels.
+        is_fault = bool(waiting.fault)
+
         def draw() -> np.ndarray:
             """Its peak is the frame's score, so the two share a threshold."""
-            if waiting.fault:
+            if is_fault:
                 return np.full(grid, score, np.float32)
             maps = [(cells, motion), *((resize_map(x, *grid), x.max()) for x in term_maps.values())]
             return np.max([x * (peak / max(x.max(), 1e-30)) for x, peak in maps], axis=0).astype(np.float32)

@@ -15,12 +15,13 @@ _THINNED_STEPS = 100
 """The parts of long footage are short and many, so that few conditions fall between them."""
 
 
-def usable(segments: list[Segment]) -> list[Segment]:
+def usable(segments: list[Segment], frames_per_step: int) -> list[Segment]:
     """Those that are long enough to show motion."""
-    segments = [segment for segment in segments if segment.length >= _SHORTEST]
-    if (total := frames_in(segments)) < MIN_FRAMES:
+    shortest, least = _SHORTEST * frames_per_step, MIN_FRAMES * frames_per_step
+    segments = [segment for segment in segments if segment.length >= shortest]
+    if (total := frames_in(segments)) < least:
         raise UserError(
-            f"training needs at least {MIN_FRAMES} normal frames, in sequences of at least {_SHORTEST} "
+            f"training needs at least {least} normal frames, in sequences of at least {shortest} "
             f"frames; it has {total}"
         )
     return segments

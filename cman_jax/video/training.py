@@ -87,11 +87,12 @@ def _on_motion(
 def train(job: VideoJob) -> VideoModel:
     """Trains on the footage, and sets the threshold from scores of parts that were left out in turn."""
     config, input_spec = job.config, _input_spec(job.config, job.footage)
-    rate, segments = config.frame_rate or job.footage.frame_rate, usable(job.footage.segments)
+    rate = config.frame_rate or job.footage.frame_rate
+    per_step = frames_per_step(rate, max_rate_of(config))
+    segments = usable(job.footage.segments, per_step)
     masks = read_ignore_masks(config.ignore_mask, [job.camera], sizes={job.camera: job.footage.sizes[0]})
     ignored = masks.get(job.camera)
     if config.input == "motion":
-        per_step = frames_per_step(rate, max_rate_of(config))
         segments = thinned(segments, _MOST_STEPS * per_step, per_step)
     else:
         segments, held = split(segments, config.holdout[1])

@@ -90,6 +90,16 @@ def test_memory_does_not_grow_with_the_video(video_model):
     assert held[1] - held[0] < 150_000
 
 
+def test_a_list_of_verdicts_holds_no_frames(video_model):
+    frames = [frame.repeat(8, 0).repeat(8, 1) for frame in street(0, 40)]
+    video_model.predict(frames[:2])
+    tracemalloc.start()
+    verdicts = video_model.predict(frame.copy() for frame in frames)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert len(verdicts) == 40 and held < 5 * frames[0].nbytes
+
+
 def test_predict_writes_frames_events_and_overlays(cli, video_run, footage, tmp_path):
     (tmp_path / "empty.mp4").touch()
     videos = tmp_path / "empty.mp4", footage / "test"
