@@ -88,8 +88,10 @@ def _predict(model: Detector | VideoDetector, args: Namespace) -> list[str]:
             )
         return inspect_videos(model, args.paths, args.out, VideoOptions(**given), overlays=bool(args.overlay))
     options = {name: getattr(args, name) for name in _PATCH_OPTIONS} if "min_defect_area" in args else {}
-    for name in given.keys() - options.keys():
-        raise UserError(f"{args.model}: is a model of images, but --{name.replace('_', '-')} is for video")
+    if for_video := sorted(given.keys() - options.keys()):
+        raise UserError(
+            f"{args.model}: is a model of images, but --{for_video[0].replace('_', '-')} is for video"
+        )
     return inspect_files(model, args.paths, args.out, overlays=args.overlay is not False, **options)
 
 

@@ -28,10 +28,8 @@ def folds_of(steps: int, folds: int) -> np.ndarray:
 def cross_fitted_terms(survey: Survey) -> dict[str, Series]:
     """The raw score of each step, for each extra term that suits the footage."""
     steps, every, raw = np.array(survey.look_steps), np.ones(len(survey.look_steps), bool), {}
-    folds, latest = (
-        folds_of(len(steps), _FOLDS),
-        np.searchsorted(steps, np.arange(len(survey.seconds)), "right") - 1,
-    )
+    folds = folds_of(len(steps), _FOLDS)
+    latest = np.searchsorted(steps, np.arange(len(survey.seconds)), "right") - 1
     for name in survey.terms.names:
         descriptions = np.stack([look[name] for look in survey.descriptions])
         if survey.terms[name].suits(descriptions):
@@ -64,8 +62,7 @@ def calibrate(
     """
     seconds, scores, states = np.array(survey.seconds)[scored], motion[scored], {}
     of_motion = VideoCalibration.of_footage(seconds, scores, rate)
-    is_quiet = survey.is_quiet
-    level = of_motion.threshold * of_motion.scale * (_QUIET_MARGIN if is_quiet else 1)
+    level = of_motion.threshold * of_motion.scale * (_QUIET_MARGIN if survey.is_quiet else 1)
     for name, values in raw.items():
         term = survey.terms[name]
         limit = max(term.least_limit, term.margin * np.quantile(values[learnt], 1 - _TERM_SHARE * rate))
