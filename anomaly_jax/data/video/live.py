@@ -18,8 +18,12 @@ _OPTIONS = {
 
 
 def is_live(source: str) -> bool:
-    """Whether it is a URL, or the number of a camera."""
-    return source.isdecimal() or bool(re.match(r"[a-zA-Z]\w+://", source))
+    """Whether it is a URL, or the number of a camera. A name such as 02 is rather a folder of frames.
+
+    >>> [is_live(source) for source in ("rtsp://camera", "0", "12", "02", "a.mp4")]
+    [True, True, True, False, False]
+    """
+    return bool(re.match(r"[a-zA-Z]\w+://|(0|[1-9]\d*)$", source))
 
 
 def without_secrets(url: str) -> str:
