@@ -89,7 +89,8 @@ def extend(
         seen = UsualCamera.of(survey.views, survey.longest_repeat, math.inf)
         video = video._replace(camera=video.camera.joined(seen, with_repeats=FROZEN in faults))
     terms = model.extra_terms.extend(product.terms, survey.descriptions)
-    new = replace(model, state=model.state._replace(video=video))
+    # mypy does not resolve the type of a field that is generic in a base class.
+    new = replace(model, state=model.state._replace(video=video))  # type: ignore[arg-type]
     new = new.with_classes({name: replace(product, terms=terms) for name in model.classes})
     after, total = kinds(new), before.total()
     added = f"{total} frames, of which {total - before['']} were anomalous, and {total - after['']} still are"
