@@ -14,6 +14,8 @@ from anomaly_jax.errors import UserError
 
 UNKNOWN = "unknown"
 """The type of a defect that is like none that was taught."""
+CERTAIN = 2
+"""What a fixed check rejects, such as a bad picture, scores at least this many times the threshold."""
 _FRINGE = 0.2
 _FAINT = 0.3
 """How far down from its peak to the median a defect is outlined, if no pixel passes the threshold."""

@@ -1,7 +1,6 @@
 """Inspects the frames of a camera, a stream or a video file."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -87,7 +86,7 @@ class Camera:
             last = None
             try:
                 for number, pixels in enumerate(read_frames(path)):
-                    file = whole._replace(path=whole.path + os.fsencode(f"#{number}"))
+                    file = whole.at(str(number))
                     if self._stopping.is_set():
                         return
                     if not self._line.store.has_verdict(file):

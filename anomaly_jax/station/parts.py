@@ -12,7 +12,7 @@ import numpy as np
 
 from anomaly_jax.data.picture_quality import measure_quality, picture_fault
 from anomaly_jax.models.detector import Detector, Inspected
-from anomaly_jax.models.prediction import Prediction
+from anomaly_jax.models.prediction import CERTAIN, Prediction
 
 GOOD, DEFECT, BAD_PICTURE, WRONG_PRODUCT, NOT_INSPECTED = OUTCOMES = (
     "good",
@@ -21,8 +21,6 @@ GOOD, DEFECT, BAD_PICTURE, WRONG_PRODUCT, NOT_INSPECTED = OUTCOMES = (
     "wrong product",
     "not inspected",
 )
-_CERTAIN = 2
-"""A bad picture or a wrong product scores at least this many times the threshold."""
 
 
 def now() -> str:
@@ -39,6 +37,10 @@ class FileVersion(NamedTuple):
     @classmethod
     def of(cls, video: Path) -> "FileVersion":
         return cls(os.fsencode(video), f"{video.stat().st_size} {video.stat().st_mtime_ns}")
+
+    def at(self, place: str) -> "FileVersion":
+        """Of one frame or one second of a video."""
+        return self._replace(path=self.path + os.fsencode(f"#{place}"))
 
 
 class Record(NamedTuple):
@@ -93,7 +95,7 @@ class Done(NamedTuple):
 
 def _rejected(verdict: Prediction, term: str) -> Prediction:
     """With one more term, which keeps the rule that an image is anomalous if it is above its threshold."""
-    value = _CERTAIN * verdict.threshold
+    value = CERTAIN * verdict.threshold
     return replace(verdict, score=max(verdict.score, value), terms=verdict.terms | {term: value})
 
 

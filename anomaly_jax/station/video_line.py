@@ -1,6 +1,5 @@
 """Watches a camera with a model of video. It saves a verdict for each second, and announces each event."""
 
-import os
 import time
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
@@ -63,7 +62,7 @@ class VideoLine:
         verdicts = self.model.judge(in_seconds(frames, self.model.frame_rate or USUAL_RATE), self._name)
         try:
             for second, some in groupby(verdicts, lambda pair: int(pair[1].seconds)):
-                part = file and file._replace(path=file.path + os.fsencode(f"#{second}s"))
+                part = file and file.at(f"{second}s")
                 is_new = not (part and self.store.has_verdict(part))
                 worst = None
                 for pixels, verdict in some:

@@ -41,8 +41,9 @@ def _stretch(
 def _unusual_samples(model: "VideoModel", survey: Survey) -> list[np.ndarray]:
     """Those that raise an alarm, or nearly so. They are thinned as they come, so memory stays flat."""
     kept, limit = list[np.ndarray](), _NEAR_THRESHOLD * model.product.calibration.threshold
+    motion = survey.motion(model.video.usual_speed)
     for stretch in survey.stretches:
-        for window in map(survey.motion(model.video.usual_speed).window, survey.flows(stretch)):
+        for window in map(motion.window, survey.flows(stretch)):
             terms = model.calibrated(model.window_scorer.sample_terms(window.samples))
             kept += list(window.samples[np.sum(list(terms.values()), axis=0) > limit])
             if len(kept) > 2 * _MOST_SAMPLES:
@@ -61,9 +62,10 @@ def extend(
     footage = read_footage(videos).train
     if not 0 <= start < end or (len(footage) > 1 and (start, end) != (0, math.inf)):
         raise UserError("a stretch needs one video, a start from 0 up, and an end after its start")
-    for labelled in (x for x in footage if x.labels is not None and x.labels.any() and end == math.inf):
+    labelled = [video for video in footage if video.labels is not None and video.labels.any()]
+    if labelled and end == math.inf:
         raise UserError(
-            f"{labelled.name}: its labels mark anomalies; give the start and end of the normal stretch"
+            f"{labelled[0].name}: its labels mark anomalies; give the start and end of the normal stretch"
         )
     frames_of = partial(_stretch, model, start=start, end=end, rate=frame_rate)
 

@@ -14,6 +14,7 @@ from anomaly_jax.data.video.footage import Videos
 from anomaly_jax.data.video.timed import TimedFrame
 from anomaly_jax.models.camera_faults import CameraCheck
 from anomaly_jax.models.events import APPEARANCE, MOTION
+from anomaly_jax.models.prediction import CERTAIN
 from anomaly_jax.models.terms import ImageScore
 from anomaly_jax.models.video_detector import ScoredFrame, VideoDetector
 from cman_jax.core import State, Terms
@@ -26,8 +27,6 @@ from cman_jax.video.steps import Step, StepClock, frames_per_step
 from cman_jax.video.windows import Windower
 
 CAMERA = "camera"
-_CERTAIN = 2
-"""A fault of the camera scores at least this many times the threshold."""
 
 
 class _Waiting(NamedTuple):
@@ -107,15 +106,13 @@ class VideoModel(CmanModel, VideoDetector[State, None]):
                 yield step
 
     def _scored(self, waiting: _Waiting, raw: Terms, grid: tuple[int, int]) -> ScoredFrame:
-        calibrated, term_maps = (
-            self.calibrated(raw),
-            {name: np.asarray(x) for name, x in waiting.term_maps.items()},
-        )
+        calibrated = self.calibrated(raw)
+        term_maps = {name: np.asarray(x) for name, x in waiting.term_maps.items()}
         total = np.sum(list(calibrated.values()), axis=0)
         motion, cells = total[0], total[1:].reshape(grid)
         extra = {name: term_maps[name].max() if name in term_maps else 0.0 for name in self.extra_terms.names}
         if self.video.camera:
-            extra[CAMERA] = _CERTAIN * self.product.calibration.threshold if waiting.fault else 0.0
+            extra[CAMERA] = CERTAIN * self.product.calibration.threshold if waiting.fault else 0.0
         score = np.max([motion, *extra.values()])
 
         # A verdict keeps this function, so it must not keep the frame's pixels.

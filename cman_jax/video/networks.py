@@ -104,18 +104,13 @@ def cross_fitted_motion(job: VideoJob, survey: Survey, usual_speed: np.ndarray) 
     motion, unseen = survey.motion(usual_speed), _unscored(job.config, survey)
     folds = folds_of(len(survey.seconds), 2)
     for is_held in (folds == 0, folds == 1):
-        network, own = (
-            on_motion(job, survey, usual_speed, ~is_held, is_final=False),
-            _unscored(job.config, survey),
-        )
+        network = on_motion(job, survey, usual_speed, ~is_held, is_final=False)
+        own = _unscored(job.config, survey)
         scorer = WindowScorer(job.config, SampleScorer(job.config, network.state))
         near = np.convolve(is_held, np.ones(2 * motion.delay + 1), "same") > 0
         for stretch in progress(survey.stretches, "calibrating", unit="segment"):
-            _fill(
-                own,
-                stretch.steps,
-                scorer.per_step(map(motion.window, survey.flows(stretch, near)), motion.grid),
-            )
+            windows = map(motion.window, survey.flows(stretch, near))
+            _fill(own, stretch.steps, scorer.per_step(windows, motion.grid))
         for name, values in own.items():
             unseen[name][is_held] = values[is_held] / network.levels[name]
     return unseen

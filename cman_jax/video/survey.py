@@ -54,12 +54,8 @@ class Survey:
         frames: int,
         folder: Path | None = None,
     ) -> None:
-        self._config, self._input_spec, self.frame_rate, self._ignored = (
-            config,
-            input_spec,
-            frame_rate,
-            ignored,
-        )
+        self._config, self._input_spec, self._ignored = config, input_spec, ignored
+        self.frame_rate = frame_rate
         self._store, self._flow_count, self._still_looks = FeatureStore(frames, folder), 0, 0
         self._look_every, self._frames_since_look = math.ceil(frames / _MOST_LOOKS), math.inf
         self.terms = ExtraTerms(SCHEMA.terms_package, config)
